@@ -1,0 +1,1 @@
+"""Machine and request in, Plan out. No I/O."""

@@ -1,0 +1,98 @@
+"""Which CPUs a plan uses, and how many threads each trainer runs on them."""
+
+from __future__ import annotations
+
+from ..cpulist import format_list, name_cpus
+from ..errors import BadUsage
+from ..text import counted
+from ..topology.machine import Machine, index_of
+from .plan import Notes
+from .request import Request
+
+
+def candidate_cpus(machine: Machine, request: Request, notes: Notes) -> list[int]:
+    cpus = machine.allowed
+    if len(cpus) < len(machine.online):
+        notes.reasons.append(f"the affinity mask allows {len(cpus)} of {len(machine.online)} CPUs")
+    if request.cpus is not None:
+        if outside := set(request.cpus).difference(cpus):
+            raise BadUsage(
+                f"cpus names {name_cpus(outside)}, outside the allowed CPUs {format_list(cpus)}"
+            )
+        cpus = request.cpus
+    if request.cores == "fast":
+        fast = sorted(set(cpus).intersection(machine.fast_cpus))
+        if not fast:
+            notes.warnings.append("no fast core is allowed, so the slow ones are used")
+        elif len(fast) < len(cpus):
+            notes.reasons.append(f"slow cores are left out: {name_cpus(set(cpus) - set(fast))}")
+        cpus = fast or cpus
+    if len(cpus) > 1 and (isolated := set(cpus).intersection(machine.isolated)):
+        notes.warnings.append(
+            f"the kernel does not balance threads over isolated {name_cpus(isolated)};"
+            " --cpus can leave them out"
+        )
+    return cpus
+
+
+def countable(machine: Machine, request: Request, cpus: list[int]) -> int:
+    """How many threads `cpus` can carry: one a CPU, or one a core."""
+    if request.cores == "logical":
+        return len(cpus)
+    core_of = index_of(machine.cores)
+    return len({core_of[cpu] for cpu in cpus})
+
+
+def fair_share(machine: Machine, request: Request, cpus: list[int]) -> int:
+    """One trainer's part of `cpus`, within the quota."""
+    shares = [countable(machine, request, cpus) // (request.sharers or request.trainers)]
+    shares += (
+        int(limit) // request.trainers for limit in (machine.quota, request.ceiling) if limit
+    )
+    return max(1, min(shares))
+
+
+def reason_to_keep_cpu0(machine: Machine, request: Request, cpus: list[int]) -> str | None:
+    rest, trainers = cpus[1:], request.sharers or request.trainers
+    if len(rest) < trainers:
+        return f"without it, {counted(trainers, 'trainer')} would have {counted(len(rest), 'CPU')}"
+    if request.threads is not None:
+        wanted = request.threads * trainers
+        if wanted <= len(rest):
+            return None
+        if wanted == len(cpus):
+            return f"the {wanted} threads need it"
+    with_it, without = fair_share(machine, request, cpus), fair_share(machine, request, rest)
+    if 4 * without < 3 * with_it:
+        return f"without it, threads would fall from {with_it} to {without}"
+    return None
+
+
+def apply_cpu0_rule(machine: Machine, request: Request, cpus: list[int], notes: Notes) -> list[int]:
+    if cpus[0] != 0 or request.cpu0 == "use":
+        return cpus
+    if request.cpu0 == "avoid" and len(cpus) == 1:
+        raise BadUsage(
+            "cpu0=avoid leaves no CPU to run on; the allowed CPUs are"
+            f" {format_list(machine.allowed)}"
+        )
+    if request.cpu0 == "auto" and (reason := reason_to_keep_cpu0(machine, request, cpus)):
+        notes.reasons.append(f"CPU0 is kept: {reason}")
+        return cpus
+    notes.reasons.append("CPU0 is left to interrupts and the system (--cpu0 use takes it)")
+    return cpus[1:]
+
+
+def count_threads(machine: Machine, request: Request, cpus: list[int], notes: Notes) -> int:
+    if request.threads is not None:
+        notes.reasons.append(f"{counted(request.threads, 'thread')} a trainer, as asked")
+        return request.threads
+    threads, units = fair_share(machine, request, cpus), countable(machine, request, cpus)
+    supply = counted(units, "logical CPU" if request.cores == "logical" else "core")
+    among = counted(request.sharers or request.trainers, "trainer")
+    if request.ceiling and request.ceiling < units:
+        supply = f"a share of {counted(request.ceiling, 'CPU')}"
+    elif machine.quota and machine.quota < units:
+        supply = f"a cgroup quota of {machine.quota:g} on {supply}"
+    notes.reasons.append(f"{counted(threads, 'thread')} a trainer: {supply} for {among}")
+    return threads
