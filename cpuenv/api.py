@@ -1,0 +1,68 @@
+"""The public functions. Each imports what it needs when it is called."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from os import PathLike
+
+    from .launcher.inprocess import AppliedPlan
+    from .policy.plan import Plan
+    from .topology.machine import Machine
+
+
+def detect(*, sysroot: str | PathLike[str] | None = None) -> Machine:
+    """Read this machine, or the captured one in the folder or archive `sysroot`."""
+    from .topology.detect import read_machine
+    from .topology.root import open_root
+
+    return read_machine(open_root(sysroot))
+
+
+def plan(
+    trainers: int | None = None,
+    *,
+    rank: int | None = None,
+    threads: int | None = None,
+    cores: str | None = None,
+    cpu0: str | None = None,
+    cpus: str | Iterable[int] | None = None,
+    bind: str | None = None,
+    sysroot: str | PathLike[str] | None = None,
+) -> Plan:
+    """Return what `apply` would do, and change nothing.
+
+    The options are those of `cpuenv run`. Raises ValueError for a bad one.
+    """
+    given = dict(locals())
+    from .launcher.resolve import resolve
+
+    return resolve(given, maker="apply", sysroot=sysroot).plan
+
+
+def apply(
+    trainers: int | None = None,
+    *,
+    rank: int | None = None,
+    threads: int | None = None,
+    cores: str | None = None,
+    cpu0: str | None = None,
+    cpus: str | Iterable[int] | None = None,
+    bind: str | None = None,
+) -> AppliedPlan:
+    """Pin this process, set its variables and resize its loaded thread pools.
+
+    Returns the Plan; `with cpuenv.apply():` undoes it on exit. The options are those of
+    `cpuenv run`. A bad one raises ValueError and changes nothing. What cannot be read or set
+    gives a RuntimeWarning.
+    """
+    given = dict(locals())
+    from .launcher.inprocess import apply_here
+
+    applied, troubles = apply_here(given)
+    for trouble in troubles:
+        import warnings
+
+        warnings.warn(f"cpuenv: {trouble}", RuntimeWarning, stacklevel=2)
+    return applied

@@ -1,0 +1,75 @@
+"""cpuenv export"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+from ..errors import BadUsage, say, warn
+from ..launcher import shell as shell_code
+from ..launcher.resolve import resolve
+from ..policy.request import parse_option
+from .options import plan_options, quiet_option, sysroot_option
+from .summary import write_summary
+
+EVAL_FORMS = {"sh": "eval $({})", "fish": "eval ({})", "csh": "eval `{}`"}
+
+
+@click.command(short_help="Print shell code that sets the thread variables.")
+@click.argument("count", required=False, metavar="[TRAINERS]")
+@click.option(
+    "--shell",
+    type=click.Choice(list(shell_code.SHELLS), case_sensitive=False),
+    metavar="sh|fish|csh",
+    envvar="CPUENV_SHELL",
+    help="Whose syntax to write. Default: the calling shell's, else sh.",
+)
+@click.option("--unset", is_flag=True, help="Restore the variables that export changed.")
+@plan_options
+@sysroot_option
+@quiet_option
+def export(
+    count: str | None,
+    shell: str | None,
+    unset: bool,
+    sysroot: str | None,
+    quiet: bool,
+    **given: object,
+) -> None:
+    """Print shell code that sizes the thread pools for TRAINERS trainers.
+
+    It takes effect only through eval. It cannot pin: `cpuenv run` does.
+
+    \b
+    Examples:
+      eval $(cpuenv export 4)                  bash, dash, zsh
+      eval (cpuenv export 4 --shell fish)
+      eval `cpuenv export 4 --shell csh`
+      eval $(cpuenv export --unset)
+    """
+    syntax = shell_code.SHELLS[shell] if shell else shell_code.calling_shell()
+    if count is not None:
+        trainers = parse_option("trainers", count, "the number of trainers")
+        if given["trainers"] not in (None, trainers):
+            raise BadUsage(f"{trainers} trainers and --trainers {given['trainers']} disagree")
+        given["trainers"] = trainers
+    if unset:
+        changes = shell_code.unset_changes(os.environ)
+        if not quiet:
+            say("restored the earlier variables" if changes else "nothing to restore")
+    else:
+        setup = resolve(given, maker="export", sysroot=sysroot)
+        changes = shell_code.export_changes(setup, os.environ)
+        if not quiet:
+            write_summary(setup, os.environ, pins=False)
+    if not os.isatty(1):
+        click.echo(shell_code.code_for(syntax, changes), nl=False)
+        return
+    from shlex import join
+
+    visible = {name: value for name, value in changes.items() if not name.startswith("_")}
+    click.echo(shell_code.code_for(syntax, visible), nl=False)
+    warn("nothing has changed: a command cannot set its shell's variables. Type this instead:")
+    click.echo("  " + EVAL_FORMS[syntax].format(join(["cpuenv", *sys.argv[1:]])), err=True)

@@ -1,0 +1,84 @@
+"""The `cpuenv` command."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from .. import __version__
+from ..errors import Failure, say
+
+# Each command lives in the module of its name, which is imported only when it is needed.
+COMMANDS = ("run", "export", "show", "capture")
+INTERRUPTED = 130
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = __import__(f"{__package__}.{cmd_name}", fromlist=[cmd_name])
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(
+    cls=Commands,
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="cpuenv", message="%(prog)s %(version)s")
+@click.pass_context
+def cpuenv(context: click.Context) -> None:
+    """Set thread counts and CPU affinity for a training job, from what the machine has.
+
+    \b
+    Examples:
+      cpuenv run -- python train.py
+      cpuenv show --trainers 4
+      eval $(cpuenv export 4)
+
+    \b
+    Tab completion (also zsh_source and fish_source):
+      eval "$(_CPUENV_COMPLETE=bash_source cpuenv)"
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+def fail(message: str, status: int) -> NoReturn:
+    say(message)
+    if meant_export(sys.argv[1:]) and not os.isatty(1):
+        from ..launcher.shell import FAIL
+
+        click.echo(FAIL)  # `eval` takes its status from the code, not from us
+    sys.exit(status)
+
+
+def meant_export(arguments: list[str]) -> bool:
+    named = [word for word in arguments if word in COMMANDS]
+    if named:
+        return named[0] == "export"
+    from difflib import get_close_matches
+
+    return bool(get_close_matches("export", [word.lower() for word in arguments]))
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(cpuenv.main(prog_name="cpuenv", standalone_mode=False))
+    except Failure as error:
+        fail(f"error: {error}", error.status)
+    except click.ClickException as error:
+        fail(f"error: {' '.join(error.format_message().split())}", error.exit_code)
+    except click.Abort:
+        fail("interrupted", INTERRUPTED)
+    except OSError as error:
+        fail(f"error: {error}", 1)

@@ -1,0 +1,86 @@
+"""cpuenv show"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sized
+
+import click
+
+from ..cpulist import name_cpus
+from ..launcher.resolve import Setup, resolve
+from ..text import counted
+from ..topology.machine import Machine
+from .cpumap import draw_map
+from .layout import heading, wrapped
+from .options import json_option, plan_options, sysroot_option
+from .summary import headline
+
+JSON_VERSION = 1
+
+
+@click.command(short_help="Show the machine, what `run` would do, and why.")
+@plan_options
+@sysroot_option
+@json_option
+@click.option("-v", "--verbose", is_flag=True, help="Add the CPU model, L3 groups and sockets.")
+def show(sysroot: str | None, as_json: bool, verbose: bool, **given: object) -> None:
+    """Draw the machine's CPUs, with the trainer that `cpuenv run` would give each to.
+
+    \b
+    Examples:
+      cpuenv show --trainers 4
+      cpuenv show --sysroot machine.tar.gz --json
+    """
+    setup = resolve(given, sysroot=sysroot)
+    if as_json:
+        machine, plan = setup.machine._asdict(), setup.plan._asdict()
+        click.echo(json.dumps({"version": JSON_VERSION, "machine": machine, "plan": plan}))
+        return
+    lines = [heading("Machine"), *describe_machine(setup.machine)]
+    if verbose:
+        lines += describe_details(setup.machine, is_live=sysroot is None)
+    lines += ["", *draw_map(setup.machine, setup.plan), "", *describe_plan(setup)]
+    click.echo("\n".join(lines))
+
+
+def describe_machine(machine: Machine) -> list[str]:
+    counts: dict[str, Sized] = {
+        "CPU": machine.online,
+        "core": machine.cores,
+        "socket": machine.sockets,
+        "NUMA node": machine.numa_nodes,
+    }
+    facts = [counted(len(items), noun) for noun, items in counts.items()]
+    facts.append(f"hyper-threading {'on' if machine.hyperthreading else 'off'}")
+    quota = f"cgroup quota of {machine.quota:g} CPUs" if machine.quota else "no cgroup quota"
+    lines = [", ".join(facts), f"allowed: {name_cpus(machine.allowed)}; {quota}"]
+    if machine.fast_cpus != machine.online:
+        lines.append(f"fast cores: {name_cpus(machine.fast_cpus)}")
+    return [wrapped(line) for line in lines]
+
+
+def describe_details(machine: Machine, is_live: bool) -> list[str]:
+    lines = [f"read from {machine.source}"]
+    if is_live:
+        from ..topology.model import read_model
+
+        name, instruction_sets = read_model()
+        lines.append(f"model: {name}; instruction sets: {' '.join(instruction_sets) or 'unknown'}")
+    for noun, groups in ("socket", machine.sockets), ("L3 group", machine.l3_groups):
+        lines += (f"{noun} {n}: {name_cpus(group)}" for n, group in enumerate(groups))
+    return [wrapped(line, rest="    ") for line in lines]
+
+
+def describe_plan(setup: Setup) -> list[str]:
+    plan = setup.plan
+    lines = [heading("Plan"), wrapped(headline(setup, pins=True))]
+    if plan.trainers > 1 and plan.slices[0] != plan.slices[1]:
+        lines += (
+            wrapped(name_cpus(cpus), f"  trainer {n}: ") for n, cpus in enumerate(plan.slices)
+        )
+    settings = " ".join(f"{name}={value}" for name, value in plan.env.items())
+    lines += ["", heading("Variables"), wrapped(settings), "", heading("Why")]
+    for note in plan.notes:
+        lines.append(wrapped(f"warning: {note}" if note in plan.warnings else note, "  - "))
+    return lines

@@ -1,0 +1,1 @@
+"""Plan in, effects out."""

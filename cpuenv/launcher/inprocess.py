@@ -1,0 +1,143 @@
+"""Apply a plan to this running process, and undo it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..cpulist import name_cpus
+from ..policy.plan import Plan
+from ..policy.variables import NO_BINDING
+from . import openmp, pools, procfs
+from .affinity import pin_self
+from .job import change, job_changes, seat_of
+from .resolve import Setup, resolve
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+
+class AppliedPlan(Plan):
+    """A Plan in force. Leaving its `with` block restores variables, masks and pool sizes."""
+
+    def __enter__(self) -> AppliedPlan:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        steps: list[Callable[[], object]] = vars(self).get("_undo", [])
+        while steps:
+            steps.pop()()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return object.__new__, (Plan,), self._asdict()  # a copy has nothing to undo
+
+
+def apply_here(given: Mapping[str, object]) -> tuple[AppliedPlan, list[str]]:
+    """Return the plan, and warnings about what could not be done."""
+    troubles: list[str] = []
+    runtimes = openmp.runtimes_among(procfs.loaded_libraries())
+    setup = resolve(given, maker="apply", mask=mask_before_binding(runtimes, troubles))
+    applied = AppliedPlan(**setup.plan._asdict())
+    vars(applied)["_undo"] = put_in_force(setup, runtimes, troubles)
+    return applied, setup.plan.warnings + troubles
+
+
+def put_in_force(
+    setup: Setup, runtimes: Mapping[str, str], troubles: list[str]
+) -> list[Callable[[], object]]:
+    """Return the steps that undo it, to be taken last first."""
+    plan = setup.plan
+    mask = procfs.mask_of(0) or setup.machine.allowed
+    masks = {thread: procfs.mask_of(thread) for thread in procfs.thread_ids()}
+    troubles += pools.too_late(plan.threads, os.environ, len(mask))
+
+    families = openmp.families_in_reach(os.environ, [sys.prefix, sys.base_prefix], list(runtimes))
+    undo_variables = set_variables(job_changes(setup, "apply", families))
+    binders = [path for path, family in runtimes.items() if family != "GNU"]
+    if setup.machine.can_pin:
+        cpus = seat_of(setup, plan.rank).training
+        if cpus != mask or "KMP_AFFINITY" in undo_variables:
+            restart_runtimes(binders, troubles)
+        if trouble := pin_self(cpus):
+            troubles.append(trouble)
+            os.environ["KMP_AFFINITY"] = NO_BINDING
+    sizes = pools.resize(sizing_rule(plan.threads, runtimes, troubles), troubles)
+
+    def undo() -> None:
+        set_variables(undo_variables)
+        if setup.machine.can_pin:
+            restart_runtimes(openmp.binders(), [])
+            restore_masks(masks, mask)
+        for pool, size in sizes:
+            pool.write(size)
+
+    return [undo]
+
+
+def set_variables(changes: Mapping[str, str | None]) -> dict[str, str | None]:
+    if "numba" in sys.modules:  # it raises at its next compile if one of its variables changes
+        changes = {name: value for name, value in changes.items() if not name.startswith("NUMBA_")}
+    return change(os.environ, changes)
+
+
+def restore_masks(masks: Mapping[int, list[int]], default: list[int]) -> None:
+    for thread in procfs.thread_ids() or [0]:
+        try:
+            os.sched_setaffinity(thread, masks.get(thread) or default)
+        except OSError:
+            continue
+
+
+def mask_before_binding(runtimes: Mapping[str, str], troubles: list[str]) -> list[int] | None:
+    """Recover the process's CPUs, if a runtime has narrowed the main thread to one place."""
+    cause = openmp.binding_in_force(os.environ, runtimes)
+    mask = procfs.mask_of(0)
+    if cause is None or not mask:
+        return None
+    places = openmp.place_cpus(runtimes)
+    if cause == "GOMP_CPU_AFFINITY":  # the only one that can name CPUs outside the mask
+        places.intersection_update(procfs.mask_of(os.getppid()))
+    whole = sorted(places.union(mask))
+    if cause != "KMP_AFFINITY":
+        troubles.append(
+            f"{cause} made OpenMP bind the main thread to {name_cpus(mask)} before apply()."
+            f" The plan is for {name_cpus(whole)}, but OpenMP may keep its old places:"
+            f" unset {cause}, or call apply() before the imports"
+        )
+    return whole
+
+
+def restart_runtimes(binders: list[str], troubles: list[str]) -> None:
+    """Intel's and LLVM's runtimes put new workers back on the mask that they started with."""
+    if not binders:
+        return
+    # Stopping a runtime is safe only while no other thread can be inside it.
+    if len(sys._current_frames()) > 1 or not openmp.restart(binders):
+        troubles.append(
+            f"{os.path.basename(binders[0])} was loaded before apply(), and may move threads back"
+            " to the old CPUs: call apply() before the imports, or use `cpuenv run`"
+        )
+
+
+def sizing_rule(
+    threads: int, runtimes: Mapping[str, str], troubles: list[str]
+) -> Callable[[pools.Pool, int], int]:
+    if not procfs.is_fork():
+        return lambda pool, size: threads
+    gnu = [path for path, family in runtimes.items() if family == "GNU"]
+    hangs: list[bool] = []
+
+    def in_fork(pool: pools.Pool, size: int) -> int:
+        # A worker that was set to one thread must stay there: a larger team can hang.
+        count = min(threads, size)
+        if count > 1 and pool.uses_openmp and gnu and not hangs:
+            hangs.append(openmp.team_would_hang(gnu))
+            if hangs[0]:
+                troubles.append(
+                    "this process was forked after OpenMP had started, where more than one thread"
+                    " would hang: OpenMP runs one thread here. The spawn start method avoids that"
+                )
+        return 1 if pool.uses_openmp and any(hangs) else count
+
+    return in_fork

@@ -1,0 +1,122 @@
+"""The OpenMP runtimes: which are loaded or within reach, and how to undo their binding."""
+
+from __future__ import annotations
+
+import os
+
+from ..policy.variables import BINDING_VARIABLES, NO_BINDING
+from . import procfs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ctypes
+    from collections.abc import Iterable, Mapping
+
+FAMILIES = {"libgomp": "GNU", "libiomp": "Intel", "libomp": "LLVM"}
+HARD_PAUSE = 2  # omp_pause_hard
+HANG_SECONDS = 0.3
+
+
+def family(path: str) -> str | None:
+    # conda-forge installs LLVM's runtime under all three names, as links.
+    stem = os.path.basename(os.path.realpath(path) if "/" in path else path)
+    return FAMILIES.get(stem.replace("-", ".").partition(".")[0].rstrip("0123456789"))
+
+
+def runtimes_among(libraries: Iterable[str]) -> dict[str, str]:
+    """Map each OpenMP runtime's path to its family."""
+    return {path: name for path in libraries if "omp" in path and (name := family(path))}
+
+
+def binders(process: int | str = "self") -> list[str]:
+    """Return the loaded runtimes that obey KMP_AFFINITY."""
+    runtimes = runtimes_among(procfs.loaded_libraries(process))
+    return [path for path, name in runtimes.items() if name != "GNU"]
+
+
+def preloads(environ: Mapping[str, str]) -> list[str]:
+    return environ.get("LD_PRELOAD", "").replace(":", " ").split()
+
+
+def families_in_reach(
+    environ: Mapping[str, str], prefixes: list[str], needed: list[str]
+) -> set[str]:
+    """Guess which runtimes a program may use, from its libraries and those installed beside it."""
+    certain = set(runtimes_among([*preloads(environ), *needed]).values()) - {"GNU"}
+    if certain:
+        return certain
+    folders = [f"{prefix}/lib" for prefix in prefixes if prefix != "/usr"]
+    folders += filter(None, environ.get("LD_LIBRARY_PATH", "").split(":"))
+    names = ("libiomp5.so", "libomp.so", "libomp.so.5")
+    paths = (f"{folder}/{name}" for folder in folders for name in names)
+    return set(runtimes_among(filter(os.path.exists, paths)).values())
+
+
+def safe_binding(planned: str, families: set[str]) -> str:
+    """Bind only so that the main thread gets its mask back: later threads inherit that mask."""
+    if planned == NO_BINDING or "LLVM" in families:  # LLVM 14 has no `reset`
+        return NO_BINDING
+    return f"reset,{planned}"
+
+
+def open_loaded(path: str) -> ctypes.CDLL:
+    import ctypes
+
+    return ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
+
+
+def restart(paths: list[str]) -> bool:
+    """Make these runtimes read the mask and their variables again, at their next use."""
+    try:
+        for path in paths:
+            open_loaded(path).omp_pause_resource_all(HARD_PAUSE)
+    except (OSError, AttributeError):
+        return False
+    return True
+
+
+def binding_in_force(environ: Mapping[str, str], runtimes: Mapping[str, str]) -> str | None:
+    """Name the variable, if any, under which a loaded runtime narrows the main thread."""
+    for name in BINDING_VARIABLES:
+        if runtimes and environ.get(name, "").strip().lower() not in ("", "false"):
+            return name
+    kmp = environ.get("KMP_AFFINITY", "")
+    binds = any(kind in kmp for kind in ("compact", "scatter", "balanced", "explicit"))
+    return "KMP_AFFINITY" if binds and set(runtimes.values()) - {"GNU"} else None
+
+
+def place_cpus(paths: Iterable[str]) -> set[int]:
+    """Return the CPUs of the runtimes' places: the mask as it was when they started."""
+    import ctypes
+
+    cpus: set[int] = set()
+    for path in paths:
+        try:
+            runtime = open_loaded(path)
+            for place in range(runtime.omp_get_num_places()):
+                ids = (ctypes.c_int * runtime.omp_get_place_num_procs(place))()
+                runtime.omp_get_place_proc_ids(place, ids)
+                cpus.update(ids)
+        except (OSError, AttributeError):
+            continue
+    return cpus
+
+
+def team_would_hang(paths: Iterable[str]) -> bool:
+    """Whether libgomp would wait for workers that a fork left behind. Only a trial can tell."""
+    import ctypes
+    import signal
+
+    runtimes = [open_loaded(path) for path in paths]
+    harmless = ctypes.CDLL(None).getpid
+    trial = os.fork()
+    if trial == 0:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+            signal.setitimer(signal.ITIMER_REAL, HANG_SECONDS)
+            for runtime in runtimes:
+                runtime.GOMP_parallel(harmless, None, 2, 0)
+        finally:
+            os._exit(0)
+    return os.waitpid(trial, 0)[1] != 0

@@ -1,0 +1,114 @@
+"""Find the program that a command names, and learn what it will load."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..errors import BadUsage, Failure
+from ..record import Record
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh"}
+PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
+DT_NEEDED, DT_STRTAB = 1, 5
+
+
+class Binary(Record):
+    """The parts of an ELF file that decide what can be loaded into it."""
+
+    kind: bytes = b""
+    """Word size, byte order and architecture. Empty if the file is not ELF."""
+    loader: str = ""
+    needed: list[str] = []  # noqa: RUF012 (records are never changed)
+
+
+class Program(Record):
+    path: str
+    interpreter: str
+    """The program that really runs: `path` itself, unless that is a script."""
+    binary: Binary
+
+    @property
+    def prefixes(self) -> list[str]:
+        """The environments that it belongs to: a virtual one, and the one that was made from."""
+        paths = os.path.abspath(self.interpreter), os.path.realpath(self.interpreter)
+        return list(dict.fromkeys(os.path.dirname(os.path.dirname(path)) for path in paths))
+
+    @property
+    def is_shell(self) -> bool:
+        return os.path.basename(self.interpreter) in SHELLS
+
+
+def locate(name: str) -> str:
+    """Search PATH as `env` does, with its exit statuses."""
+    if "\0" in name:
+        raise BadUsage("the command holds a NUL byte")
+    has_folder = os.sep in name or "/" in name
+    paths = [name] if has_folder else [os.path.join(f or ".", name) for f in os.get_exec_path()]
+    if sys.platform == "win32":
+        paths = [path + ending for path in paths for ending in ("", ".exe", ".bat", ".cmd")]
+    for path in paths:
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    if name and any(map(os.path.exists if has_folder else os.path.isfile, paths)):
+        raise Failure(f"cannot run {name!r}: it is not an executable file", NOT_EXECUTABLE)
+    raise Failure(f"cannot run {name!r}: command not found", NOT_FOUND)
+
+
+def inspect_program(path: str) -> Program:
+    interpreter = path
+    try:
+        with open(path, "rb") as file:
+            start = file.readline(256)
+        words = os.fsdecode(start[2:]).split() if start.startswith(b"#!") else []
+        if words and os.path.basename(words[0]) == "env":
+            words = [word for word in words[1:] if word[0] != "-" and "=" not in word]
+        interpreter = locate(words[0]) if words else path
+    except (OSError, Failure):
+        pass
+    return Program(path=path, interpreter=interpreter, binary=read_binary(interpreter))
+
+
+def read_binary(path: str) -> Binary:
+    import struct
+
+    try:
+        with open(path, "rb") as file:
+
+            def read(offset: int, size: int) -> bytes:
+                file.seek(offset)
+                return file.read(min(size, 1 << 16))
+
+            def string(offset: int) -> str:
+                return os.fsdecode(read(offset, 512).partition(b"\0")[0])
+
+            header = read(0, 64)
+            if header[:4] != b"\x7fELF":
+                return Binary()
+            order = "<" if header[5] == 1 else ">"
+            layouts = (
+                ("32xQ14xHH", "I4xQQ8xQ", "qQ") if header[4] == 2 else ("28xI10xHH", "III4xI", "iI")
+            )
+            table, segment, entry = (order + layout for layout in layouts)
+            start, step, count = struct.unpack_from(table, header)
+            segments = [
+                struct.unpack_from(segment, read(start + n * step, step)) for n in range(count)
+            ]
+            loader, tags = "", []
+            for kind, offset, _, size in segments:
+                if kind == PT_INTERP:
+                    loader = string(offset)
+                elif kind == PT_DYNAMIC:
+                    tags = list(struct.iter_unpack(entry, read(offset, size)))
+            names = dict(tags).get(DT_STRTAB, -1)
+            needed = [
+                string(offset + names - address + position)
+                for kind, offset, address, size in segments
+                if kind == PT_LOAD and address <= names < address + size
+                for tag, position in tags
+                if tag == DT_NEEDED
+            ]
+            return Binary(kind=header[4:6] + header[18:20], loader=loader, needed=needed)
+    except (OSError, ValueError, OverflowError, IndexError, struct.error):
+        return Binary()
