@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+TORCH ?= torch==2.13.0
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: example test lint bench-startup clean
+
+example: $(VENV)/.example
+	$(BIN)/cpuenv run -- python scripts/train_example.py
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench-startup: $(VENV)/.dev
+	$(BIN)/python scripts/bench/startup.py
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(VENV)/.example: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable . '$(TORCH)' numpy
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.example
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,85 @@
+"""Time cpuenv's start-up against `python -c "import click"`, and its growth with the CPUs."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import cpuenv
+
+PROJECT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(PROJECT / "tests"))
+from machines import server, write  # noqa: E402
+
+ROUNDS = 60
+Command = tuple[list[str], dict[str, str]]
+
+
+def median_seconds(commands: dict[str, Command], rounds: int) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, (words, environ) in commands.items():
+            started = time.perf_counter()
+            subprocess.run(words, env=environ, cwd="/", check=True, capture_output=True)
+            times[name].append(time.perf_counter() - started)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def install(folder: Path) -> Path:
+    """Install as a user would: an editable install adds an import hook to every start."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", str(folder / "bin/python")]
+    subprocess.run([*pip, "install", "--quiet", PROJECT], check=True, capture_output=True)
+    return folder / "bin"
+
+
+def time_start_up(programs: Path) -> None:
+    python, command, environ = str(programs / "python"), str(programs / "cpuenv"), dict(os.environ)
+    lines = {
+        "python -c 'import click'": [python, "-c", "import click"],
+        "cpuenv run -- true": [command, "run", "--", "true"],
+        "import cpuenv; cpuenv.apply()": [python, "-c", "import cpuenv; cpuenv.apply()"],
+    }
+    seconds = median_seconds({name: (words, environ) for name, words in lines.items()}, ROUNDS)
+    for name, value in seconds.items():
+        print(f"{name:34}{value * 1e3:7.1f} ms {value / next(iter(seconds.values())):6.2f}x")
+
+
+def time_growth(folder: Path) -> None:
+    roots = {cpus: write(folder / str(cpus), server(4, cpus // 8, 2, True)) for cpus in (400, 4000)}
+    times: dict[int, list[float]] = {cpus: [] for cpus in roots}
+    for _ in range(15):
+        for cpus, root in roots.items():
+            started = time.perf_counter()
+            cpuenv.plan(trainers=8, sysroot=root)
+            times[cpus].append(time.perf_counter() - started)
+    peaks = {}
+    for cpus, root in roots.items():
+        tracemalloc.start()
+        cpuenv.plan(trainers=8, sysroot=root)
+        peaks[cpus] = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    small, large = (statistics.median(times[cpus]) for cpus in roots)
+    print(f"plan(), 400 to 4,000 CPUs: {small * 1e3:.0f} to {large * 1e3:.0f} ms", end=" ")
+    print(f"({large / small:.1f}x), allocations {peaks[4000] / peaks[400]:.1f}x")
+    show = [sys.executable, "-m", "cpuenv", "show", "--trainers", "8", "--sysroot"]
+    commands = {str(cpus): ([*show, str(root)], dict(os.environ)) for cpus, root in roots.items()}
+    small, large = median_seconds(commands, 9).values()
+    print(f"cpuenv show, 400 to 4,000 CPUs: {small * 1e3:.0f} to {large * 1e3:.0f} ms", end=" ")
+    print(f"({large / small:.1f}x)")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        time_start_up(install(Path(folder, "env")))
+        time_growth(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SETTINGS = re.compile(
+    r"_?CPUENV_|OMP_|KMP_|GOMP_|MKL_|SLURM_|OMPI_|LOCAL_|CUDA_|MALLOC_|GLIBC_TUNABLES|.*_THREADS$"
+)
+for name in [*filter(SETTINGS.match, os.environ), "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"]:
+    os.environ.pop(name, None)
+os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+
+
+@pytest.fixture
+def start():
+    """Start background processes, which end with the test."""
+    started = []
+
+    def start(*command, env=None, **options):
+        options = {"stdout": subprocess.PIPE, "stdin": subprocess.PIPE, **options}
+        words, env = [str(word) for word in command], {**os.environ, **(env or {})}
+        started.append(
+            subprocess.Popen(words, env=env, text=True, preexec_fn=os.setpgrp, **options)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.returncode is None:
+            os.killpg(process.pid, 9)
+        with process:
+            pass
