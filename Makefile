@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test lint bench-startup clean
+.PHONY: example test test-manycore lint bench-startup clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
 
 test: lint
 	$(BIN)/pytest
+
+test-manycore: $(VENV)/.dev
+	$(BIN)/pytest -m manycore
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

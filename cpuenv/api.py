@@ -28,6 +28,7 @@ def plan(
     cores: str | None = None,
     cpu0: str | None = None,
     cpus: str | Iterable[int] | None = None,
+    loaders: int | None = None,
     bind: str | None = None,
     sysroot: str | PathLike[str] | None = None,
 ) -> Plan:
@@ -49,6 +50,7 @@ def apply(
     cores: str | None = None,
     cpu0: str | None = None,
     cpus: str | Iterable[int] | None = None,
+    loaders: int | None = None,
     bind: str | None = None,
 ) -> AppliedPlan:
     """Pin this process, set its variables and resize its loaded thread pools.
@@ -66,3 +68,10 @@ def apply(
 
         warnings.warn(f"cpuenv: {trouble}", RuntimeWarning, stacklevel=2)
     return applied
+
+
+def worker_init(worker_id: int = 0) -> None:
+    """A `worker_init_fn` for DataLoader: one thread a pool, on the plan's loader CPUs if any."""
+    from .launcher.workers import become_loader
+
+    become_loader()

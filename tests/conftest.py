@@ -1,5 +1,7 @@
+import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -32,7 +34,5 @@ def start():
 
     yield start
     for process in started:
-        if process.returncode is None:
-            os.killpg(process.pid, 9)
-        with process:
-            pass
+        with process, contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)

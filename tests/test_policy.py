@@ -55,7 +55,7 @@ def test_counts_and_cpu0(shape, split, trainers, exported, threads, cpus):
 def test_quota_lowers_the_count_but_not_the_mask(cpus, limits, threads):
     plan = plan_of(server(1, cpus, 1) | limits, {"KMP_AFFINITY": "compact"}, cpu0="use")
     assert (plan.threads, plan.cpus) == (threads, list(range(cpus)))
-    assert plan.env["KMP_AFFINITY"] == "disabled"
+    assert plan.env["KMP_AFFINITY"] == "none"
     assert plan.env["NUMBA_NUM_THREADS"] == str(threads)
 
 
@@ -104,7 +104,7 @@ def test_impossible_cpus_name_the_allowed_ones(options):
 )
 def test_binds_nothing(options, warns):
     plan = plan_of(server(1, 8, 1), **options)
-    assert (plan.env["KMP_AFFINITY"], bool(plan.warnings)) == ("disabled", warns)
+    assert (plan.env["KMP_AFFINITY"], bool(plan.warnings)) == ("none", warns)
 
 
 def test_isolated_cpus_get_a_warning():

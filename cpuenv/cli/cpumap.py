@@ -12,7 +12,12 @@ from .layout import WIDTH, wrapped
 
 COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
 UNUSED, NOT_ALLOWED, SHARED = "-", "x", "*"
-LEGEND = {UNUSED: "unused", NOT_ALLOWED: "not allowed", SHARED: "shared by trainers"}
+LEGEND = {
+    UNUSED: "unused",
+    NOT_ALLOWED: "not allowed",
+    SHARED: "shared by trainers",
+    "L": "data loading",
+}
 MARGIN = len("  trainer ")
 
 
@@ -20,7 +25,8 @@ def owners(machine: Machine, plan: Plan) -> dict[int, str]:
     marks = dict.fromkeys(machine.online, NOT_ALLOWED) | dict.fromkeys(machine.allowed, UNUSED)
     if plan.trainers > 1 and plan.slices[0] == plan.slices[1]:
         return marks | dict.fromkeys(plan.cpus, SHARED)
-    return marks | {cpu: str(rank) for cpu, rank in index_of(plan.slices).items()}
+    marks |= {cpu: str(rank) for cpu, rank in index_of(plan.slices).items()}
+    return marks | {cpu: f"{rank}L" for cpu, rank in index_of(plan.loader_cpus).items()}
 
 
 def painted(mark: str, width: int) -> str:

@@ -23,6 +23,7 @@ PLAN_FLAGS = {
     "cores": ("", "Count every CPU (the default), one a core, or one a fast core."),
     "cpu0": ("", "Whether to keep off CPU0. auto does, unless that costs too many threads."),
     "cpus": ("LIST", "Use only these CPUs, such as 4-11,16."),
+    "loaders": ("N", "CPUs of each slice to leave to data loading. Default: 0."),
     "bind": ("", "off binds no thread to a single CPU."),
 }
 
@@ -61,3 +62,6 @@ quiet_option = click.option(
     "-q", "--quiet", is_flag=True, envvar="CPUENV_QUIET", help="Write no summary."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
+spawn_option = click.option(
+    "--spawn", is_flag=True, help="Start one copy for each trainer, ready for torch.distributed."
+)

@@ -35,6 +35,7 @@ def show(sysroot: str | None, as_json: bool, verbose: bool, **given: object) -> 
     setup = resolve(given, sysroot=sysroot)
     if as_json:
         machine, plan = setup.machine._asdict(), setup.plan._asdict()
+        machine["gpus"] = [{"address": g.address, "cpus": g.cpus} for g in setup.machine.gpus]
         click.echo(json.dumps({"version": JSON_VERSION, "machine": machine, "plan": plan}))
         return
     lines = [heading("Machine"), *describe_machine(setup.machine)]
@@ -57,6 +58,10 @@ def describe_machine(machine: Machine) -> list[str]:
     lines = [", ".join(facts), f"allowed: {name_cpus(machine.allowed)}; {quota}"]
     if machine.fast_cpus != machine.online:
         lines.append(f"fast cores: {name_cpus(machine.fast_cpus)}")
+    lines += (
+        f"GPU {gpu.address}: beside {name_cpus(gpu.cpus) if gpu.cpus else 'no CPU'}"
+        for gpu in machine.gpus
+    )
     return [wrapped(line) for line in lines]
 
 

@@ -6,11 +6,19 @@ from collections.abc import Mapping
 
 from ..cpulist import name_cpus
 from ..errors import say, warn
+from ..launcher.job import seat_of
 from ..launcher.resolve import Setup
 from ..text import counted
 
 # Notes that explain a surprise. `cpuenv show` has the rest.
-WORTH_SAYING = ("quota of", "CPU0 is kept", "is removed", "does not pin", "launcher bound")
+WORTH_SAYING = (
+    "quota of",
+    "CPU0 is kept",
+    "is removed",
+    "does not pin",
+    "launcher bound",
+    "is remote",
+)
 
 
 def headline(setup: Setup, pins: bool) -> str:
@@ -24,7 +32,9 @@ def headline(setup: Setup, pins: bool) -> str:
         text = f"rank {plan.rank} of {plan.trainers}, {threads}"
     if not (pins and setup.machine.can_pin):
         return f"{text}, not pinned"
-    return f"{text} on {name_cpus(plan.cpus if plan.rank is None else plan.slices[plan.rank])}"
+    seat = seat_of(setup, plan.rank)
+    loading = f", data loading on {name_cpus(seat.loading)}" if seat.loading else ""
+    return f"{text} on {name_cpus(seat.training)}{loading}"
 
 
 def write_summary(setup: Setup, environ: Mapping[str, str], *, pins: bool = True) -> None:

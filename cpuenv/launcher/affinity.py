@@ -6,6 +6,7 @@ import os
 
 from ..cpulist import name_cpus
 from . import procfs
+from .handoff import Seat
 
 MAX_RESCANS = 20  # a process that never stops making threads must not hold us for ever
 
@@ -37,3 +38,16 @@ def pin_self(cpus: list[int]) -> str | None:
     if granted and granted != cpus:
         return f"asked for {name_cpus(cpus)}, but the kernel gave {name_cpus(granted)}"
     return None
+
+
+def take_seat(seat: Seat, earlier_node: int | None) -> str | None:
+    """Pin this process and set its memory preference. Return the first thing that went wrong."""
+    return pin_self(seat.training) or move_memory(earlier_node, seat.node)
+
+
+def move_memory(earlier_node: int | None, node: int | None) -> str | None:
+    if node == earlier_node:
+        return None
+    from .memory import prefer_node
+
+    return prefer_node(node, may_replace=earlier_node is not None)

@@ -9,17 +9,18 @@ import sys
 from ..errors import Failure, warn
 from ..policy.variables import NO_BINDING
 from . import openmp, procfs
-from .affinity import pin_self
-from .job import change, job_changes, seat_of
+from .affinity import take_seat
+from .job import change, inherited_node, job_changes, seat_of
 from .program import NOT_EXECUTABLE, NOT_FOUND, Program
 from .resolve import Setup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Mapping, MutableMapping, Sequence
     from typing import NoReturn
 
 COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
+OPEN_MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun")
 
 
 def original_environment() -> dict[str, str]:
@@ -30,15 +31,29 @@ def original_environment() -> dict[str, str]:
     return environ
 
 
+def settle(setup: Setup, environ: MutableMapping[str, str], families: set[str]) -> None:
+    """Make this process, in which no runtime has started, the plan's trainer."""
+    change(environ, job_changes(setup, "run", families))
+    seat = seat_of(setup, setup.plan.rank)
+    if setup.machine.can_pin and (trouble := take_seat(seat, inherited_node(setup))):
+        warn(trouble)
+        environ["KMP_AFFINITY"] = NO_BINDING
+
+
 def become(
     setup: Setup, program: Program, command: Sequence[str], extra: Mapping[str, str | None] = {}
 ) -> NoReturn:
     environ = original_environment()
     families = openmp.families_in_reach(environ, program.prefixes, program.binary.needed)
-    change(environ, {**job_changes(setup, "run", families), **extra})
-    if setup.machine.can_pin and (trouble := pin_self(seat_of(setup, setup.plan.rank).training)):
-        warn(trouble)
-        environ["KMP_AFFINITY"] = NO_BINDING
+    settle(setup, environ, families)
+    if "Intel" in families and not (
+        program.is_python or openmp.runtimes_among(program.binary.needed)
+    ):
+        environ["KMP_AFFINITY"] = NO_BINDING  # a shell or launcher, whose children would stack
+    if os.path.basename(program.path).startswith(OPEN_MPI_LAUNCHERS):
+        # Its default binding ignores our mask, and gives up to two ranks one core each.
+        environ.setdefault("OMPI_MCA_hwloc_base_binding_policy", "none")
+    change(environ, extra)
     replace_process(program.path, command, environ)
 
 

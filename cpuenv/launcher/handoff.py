@@ -1,10 +1,7 @@
-"""The private variable in which a plan travels to later commands and to child processes."""
+"""The private variable in which a plan travels to later commands and to child processes.
 
-from __future__ import annotations
-
-from ..cpulist import format_list, parse_list
-from ..record import Record
-from .ranks import Launch, is_torchrun, launch_mark
+Part of the start-up hook: see child.py for why it imports nothing.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,98 +12,71 @@ FORMAT = "1"
 MAX_SEATS_LENGTH = 16_000  # the kernel limits a variable's size; without seats, ranks plan anew
 
 
-class Seat(Record):
-    """Where one trainer runs."""
-
-    cpus: list[int]
-    loading: list[int]
-    """Those of `cpus` that are left to data loading."""
-    node: int | None
-    """The NUMA node whose memory it prefers."""
-
-    @property
-    def training(self) -> list[int]:
-        return sorted(set(self.cpus).difference(self.loading))
-
-    def encode(self) -> str:
-        node = "" if self.node is None else self.node
-        return f"{format_list(self.cpus)}:{format_list(self.loading)}:{node}"
+def expand(spans: str) -> "list[int]":
+    """Read a CPU list that cpuenv wrote. The 16-bit mask bounds a damaged one."""
+    ends = (span.split("-") for span in spans.split(",") if span)
+    return [cpu for end in ends for cpu in range(int(end[0]), (int(end[-1]) & 0xFFFF) + 1)]
 
 
-def decode_seat(text: str) -> Seat:
-    cpus, loading, node = text.split(":")
-    return Seat(
-        cpus=parse_list(cpus), loading=parse_list(loading), node=int(node) if node else None
-    )
+class Seat:
+    """Where one trainer runs. As text: `CPUS:LOADING:NODE`."""
+
+    def __init__(self, text: str) -> None:
+        cpus, loading, node = text.split(":")
+        self.text = text
+        self.cpus = expand(cpus)
+        self.loading = expand(loading)  # those of `cpus` that are left to data loading
+        self.training = sorted(set(self.cpus).difference(self.loading))
+        self.node = int(node) if node else None  # the NUMA node whose memory it prefers
 
 
-class Handoff(Record):
-    options: dict[str, str]
-    """The fields of the Request that are not defaults."""
-    maker: str
-    """`export`, `run` or `apply`."""
-    owner: int = 0
-    """The pid of the trainer, as opposed to its children."""
-    threads: int = 1
-    base: str = ""
-    """The allowed CPUs before any pinning. Planning from these again gives the same plan."""
-    seat: str = "::"
-    seats: str = ""
-    """Every rank's seat, joined by `+`, so that a ranked child need not read the machine."""
-    launch: str = ""
-    """The mark of the launch that gave the rank."""
-    binding: str = ""
-    """KMP_AFFINITY for a process that has a seat to itself."""
-    gpus: str = ""
-    """The visible GPUs that `seats` were ordered for."""
-    claimer: int = 0
+class Handoff:
+    """All fields are text. Those that start with `-` are the options of the plan's Request."""
 
-    @property
-    def trainers(self) -> int:
-        return int(self.options.get("trainers", 1))
+    def __init__(self, fields: "Mapping[str, object]") -> None:
+        self.fields = text = {name: str(value) for name, value in fields.items() if value != ""}
+        self.options = {name[1:]: text[name] for name in text if name.startswith("-")}
+        self.trainers = int(text.get("-trainers", 1))
+        self.rank = int(text["-rank"]) if "-rank" in text else None
+        self.maker = text["maker"]  # export, run or apply
+        self.owner = int(text.get("owner", 0))  # the trainer's pid, as opposed to its children's
+        self.claimer = int(text.get("claimer", 0))
+        self.threads = int(text.get("threads", 1))
+        # The allowed CPUs before any pinning: planning from these again gives the same plan.
+        self.base = expand(text.get("base", ""))
+        self.seat = Seat(text.get("seat", "::"))
+        # Every rank's seat, so that a ranked child need not read the machine, and the visible
+        # GPUs that they were ordered for.
+        self.seats = text["seats"].split("+") if "seats" in text else []
+        self.gpus = text.get("gpus", "")
+        self.launch = text.get("launch", "")  # the mark of the launch that gave the rank
+        self.binding = text.get("binding", "")  # KMP_AFFINITY, for a process alone on its seat
 
-    @property
-    def rank(self) -> int | None:
-        return int(self.options["rank"]) if "rank" in self.options else None
-
-    def has_placed(self, launch: Launch, environ: Mapping[str, str]) -> bool:
-        """Whether an ancestor, or this process, has already taken this rank's slice."""
-        if launch_mark(launch, environ) == self.launch:
-            return True
-        return (
-            self.maker != "export"
-            and (launch.rank, launch.size or self.trainers) == (self.rank, self.trainers)
-            and is_torchrun(environ) == self.launch.endswith("elastic")
-        )
-
-    def made_mask(self, mask: list[int]) -> bool:
+    def made_mask(self, mask: "list[int]") -> bool:
         """Whether `mask` is cpuenv's doing, and not that of taskset or a launcher."""
-        seat = decode_seat(self.seat)
-        return mask in (seat.cpus, seat.training, seat.loading, parse_list(self.base))
+        return mask in (self.seat.cpus, self.seat.training, self.seat.loading, self.base)
+
+    def binds(self, environ: "Mapping[str, str]") -> bool:
+        """Whether KMP_AFFINITY binds threads, at cpuenv's wish and not the user's."""
+        return self.binding == environ.get("KMP_AFFINITY") and "compact" in self.binding
 
     def encode(self) -> str:
-        fields = {name: value for name, value in self._asdict().items() if name != "options"}
-        if len(self.seats) > MAX_SEATS_LENGTH:
+        fields = dict(self.fields)
+        if len(fields.get("seats", "")) > MAX_SEATS_LENGTH:
             del fields["seats"]
-        fields.update({f"-{name}": value for name, value in self.options.items()})
-        return "/".join([FORMAT, *(f"{name}={value}" for name, value in fields.items() if value)])
+        return "/".join([FORMAT, *(f"{name}={value}" for name, value in fields.items())])
 
 
-def read_handoff(environ: Mapping[str, str]) -> Handoff | None:
+def read_handoff(environ: "Mapping[str, str]") -> "Handoff | None":
     """Return the inherited plan. A damaged one, or one in another format, counts as none."""
     version, *pairs = environ.get(VARIABLE, "").split("/")
-    if version != FORMAT:
-        return None
-    fields = dict(pair.partition("=")[::2] for pair in pairs)
-    options = {name[1:]: fields.pop(name) for name in list(fields) if name.startswith("-")}
     try:
-        numbers = {n: int(fields.pop(n)) for n in ("owner", "threads", "claimer") if n in fields}
-        handoff = Handoff(options=options, **numbers, **fields)  # type: ignore[arg-type]
-        handoff.made_mask([handoff.trainers, handoff.rank or 0])  # parses what is parsed later
-    except (ValueError, TypeError, AttributeError):
+        return (
+            Handoff(dict(pair.partition("=")[::2] for pair in pairs)) if version == FORMAT else None
+        )
+    except (ValueError, KeyError):
         return None
-    return handoff
 
 
-def gpus_mark(environ: Mapping[str, str]) -> str:
+def gpus_mark(environ: "Mapping[str, str]") -> str:
     return environ.get("CUDA_VISIBLE_DEVICES", "all").encode(errors="replace").hex()

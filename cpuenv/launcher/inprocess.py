@@ -9,8 +9,10 @@ from ..cpulist import name_cpus
 from ..policy.plan import Plan
 from ..policy.variables import NO_BINDING
 from . import openmp, pools, procfs
-from .affinity import pin_self
-from .job import change, job_changes, seat_of
+from .affinity import move_memory, pin_self, take_seat
+from .handoff import read_handoff
+from .job import change, inherited_node, job_changes, seat_of
+from .offspring import guard_offspring, hook_is_on
 from .resolve import Setup, resolve
 
 TYPE_CHECKING = False
@@ -55,20 +57,22 @@ def put_in_force(
     families = openmp.families_in_reach(os.environ, [sys.prefix, sys.base_prefix], list(runtimes))
     undo_variables = set_variables(job_changes(setup, "apply", families))
     binders = [path for path, family in runtimes.items() if family != "GNU"]
+    seat = seat_of(setup, plan.rank)
+    if hook_is_on() and (handoff := read_handoff(os.environ)):
+        guard_offspring(handoff)
     if setup.machine.can_pin:
-        cpus = seat_of(setup, plan.rank).training
-        if cpus != mask or "KMP_AFFINITY" in undo_variables:
-            restart_runtimes(binders, troubles)
-        if trouble := pin_self(cpus):
+        if trouble := take_seat(seat, inherited_node(setup)):
             troubles.append(trouble)
             os.environ["KMP_AFFINITY"] = NO_BINDING
+        elif binders and seat.training != mask and openmp.has_started():
+            troubles.append(herd_workers(binders, plan.threads, seat.training))
     sizes = pools.resize(sizing_rule(plan.threads, runtimes, troubles), troubles)
 
     def undo() -> None:
         set_variables(undo_variables)
         if setup.machine.can_pin:
-            restart_runtimes(openmp.binders(), [])
             restore_masks(masks, mask)
+            move_memory(seat.node, inherited_node(setup))
         for pool, size in sizes:
             pool.write(size)
 
@@ -108,16 +112,23 @@ def mask_before_binding(runtimes: Mapping[str, str], troubles: list[str]) -> lis
     return whole
 
 
-def restart_runtimes(binders: list[str], troubles: list[str]) -> None:
-    """Intel's and LLVM's runtimes put new workers back on the mask that they started with."""
-    if not binders:
-        return
-    # Stopping a runtime is safe only while no other thread can be inside it.
-    if len(sys._current_frames()) > 1 or not openmp.restart(binders):
-        troubles.append(
-            f"{os.path.basename(binders[0])} was loaded before apply(), and may move threads back"
-            " to the old CPUs: call apply() before the imports, or use `cpuenv run`"
-        )
+def herd_workers(binders: list[str], threads: int, cpus: list[int]) -> str:
+    """Intel's and LLVM's runtimes put each new worker on the mask that they started with.
+
+    So start the workers now, and move them. Restarting the runtime with omp_pause_resource_all
+    would cure more, but the next fork then deadlocks.
+    """
+    if "KMP_INIT_AT_FORK" not in os.environ:  # with that off, workers make a forked child hang
+        for path in binders:
+            try:
+                openmp.run_empty_team(path, threads)
+            except (OSError, AttributeError):
+                continue
+        pin_self(cpus)
+    return (
+        f"{os.path.basename(binders[0])} started before apply(), and may put new threads on the"
+        " old CPUs: call apply() before the imports, or use `cpuenv run`"
+    )
 
 
 def sizing_rule(

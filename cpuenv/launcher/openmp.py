@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from ..policy.variables import BINDING_VARIABLES, NO_BINDING
 from . import procfs
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
 FAMILIES = {"libgomp": "GNU", "libiomp": "Intel", "libomp": "LLVM"}
-HARD_PAUSE = 2  # omp_pause_hard
 HANG_SECONDS = 0.3
 
 
@@ -65,14 +65,17 @@ def open_loaded(path: str) -> ctypes.CDLL:
     return ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
 
 
-def restart(paths: list[str]) -> bool:
-    """Make these runtimes read the mask and their variables again, at their next use."""
-    try:
-        for path in paths:
-            open_loaded(path).omp_pause_resource_all(HARD_PAUSE)
-    except (OSError, AttributeError):
-        return False
-    return True
+def has_started() -> bool:
+    """Whether a loaded runtime of Intel's or LLVM's has probably read the mask already."""
+    mark = f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
+    return os.path.exists(f"/dev/shm/{mark}") or "torch" in sys.modules
+
+
+def run_empty_team(path: str, threads: int) -> None:
+    """Make a runtime start its workers. It keeps them for later teams."""
+    import ctypes
+
+    open_loaded(path).GOMP_parallel(ctypes.CDLL(None).getpid, None, threads, 0)
 
 
 def binding_in_force(environ: Mapping[str, str], runtimes: Mapping[str, str]) -> str | None:
@@ -104,19 +107,17 @@ def place_cpus(paths: Iterable[str]) -> set[int]:
 
 def team_would_hang(paths: Iterable[str]) -> bool:
     """Whether libgomp would wait for workers that a fork left behind. Only a trial can tell."""
-    import ctypes
+    import ctypes  # noqa: F401 (not on the trial's clock)
     import signal
 
-    runtimes = [open_loaded(path) for path in paths]
-    harmless = ctypes.CDLL(None).getpid
     trial = os.fork()
     if trial == 0:
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
             signal.setitimer(signal.ITIMER_REAL, HANG_SECONDS)
-            for runtime in runtimes:
-                runtime.GOMP_parallel(harmless, None, 2, 0)
+            for path in paths:
+                run_empty_team(path, 2)
         finally:
             os._exit(0)
     return os.waitpid(trial, 0)[1] != 0

@@ -39,11 +39,19 @@ def environment_at_exec(process: int | str) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in entries if entry)
 
 
-def thread_ids(process: int | str = "self") -> list[int]:
+def numbered(folder: str) -> list[int]:
     try:
-        return [int(name) for name in os.listdir(f"/proc/{process}/task")]
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
     except OSError:
         return []
+
+
+def process_ids() -> list[int]:
+    return numbered("/proc")
+
+
+def thread_ids(process: int | str = "self") -> list[int]:
+    return numbered(f"/proc/{process}/task")
 
 
 def loaded_libraries(process: int | str = "self") -> list[str]:

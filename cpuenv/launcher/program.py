@@ -9,7 +9,6 @@ from ..errors import BadUsage, Failure
 from ..record import Record
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
-SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "csh", "tcsh"}
 PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
 DT_NEEDED, DT_STRTAB = 1, 5
 
@@ -36,8 +35,8 @@ class Program(Record):
         return list(dict.fromkeys(os.path.dirname(os.path.dirname(path)) for path in paths))
 
     @property
-    def is_shell(self) -> bool:
-        return os.path.basename(self.interpreter) in SHELLS
+    def is_python(self) -> bool:
+        return os.path.basename(self.interpreter).startswith("python")
 
 
 def locate(name: str) -> str:

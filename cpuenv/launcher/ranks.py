@@ -1,14 +1,13 @@
-"""Find a process's local rank, and the number of ranks beside it, in its launcher's variables."""
+"""Find a process's local rank, and the number of ranks beside it, in its launcher's variables.
 
-from __future__ import annotations
-
-from ..cpulist import MAX_CPUS
-from ..record import Record
-from ..text import whole_number
+Part of the start-up hook: see child.py for why it imports nothing.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+
+    from .handoff import Handoff
 
 # Name, rank variable, size variable. Innermost first: `srun torchrun` means torchrun's ranks.
 LAUNCHERS = (
@@ -22,51 +21,57 @@ LAUNCHERS = (
     ("MPI", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     ("srun", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
 )
+MAX_RANKS = 65_536
 FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # the batch script and the interactive shell
 
 
-class Launch(Record):
-    variable: str
-    """The variable that holds the rank."""
-    rank: int
-    size: int | None
+class Launch:
+    def __init__(
+        self, variable: str, rank: int, size: "int | None", is_elastic: bool = False
+    ) -> None:
+        self.variable = variable  # the one that holds the rank
+        self.rank, self.size, self.is_elastic = rank, size, is_elastic
+        # Tells one launch from the next, so that a rank's own children are not taken for ranks.
+        self.mark = f"{rank}:{size or ''}{':elastic' if is_elastic else ''}"
+
+    def is_placed_by(self, handoff: "Handoff") -> bool:
+        """Whether an ancestor, or this process, has already taken this rank's slice."""
+        return self.mark == handoff.launch or (
+            handoff.maker != "export"
+            and (self.rank, self.size or handoff.trainers) == (handoff.rank, handoff.trainers)
+            and self.is_elastic == handoff.launch.endswith("elastic")
+        )
 
 
-def find_launch(environ: Mapping[str, str]) -> Launch | None:
-    sizeless = None
+def small_number(text: "str | None") -> "int | None":
+    digits = (text or "").strip()
+    return int(digits) if digits.isdecimal() and len(digits) < 12 else None
+
+
+def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
+    sizeless, is_elastic = None, "TORCHELASTIC_RUN_ID" in environ
     for name, variable, size_variable in LAUNCHERS:
-        rank = whole_number(environ.get(variable))
+        rank = small_number(environ.get(variable))
         if rank is None:
             continue
-        size = slurm_size(environ) if name == "srun" else whole_number(environ.get(size_variable))
-        if size and size <= MAX_CPUS:
+        size = slurm_size(environ) if name == "srun" else small_number(environ.get(size_variable))
+        if size and size <= MAX_RANKS:
             # Scripts copy their launcher's rank to LOCAL_RANK, but seldom the size.
             if sizeless is None or (rank == sizeless.rank and size > 1):
-                return Launch(variable=variable, rank=rank, size=size)
+                return Launch(variable, rank, size, is_elastic)
         elif name != "srun":
-            sizeless = sizeless or Launch(variable=variable, rank=rank, size=None)
+            sizeless = sizeless or Launch(variable, rank, None, is_elastic)
     return sizeless
 
 
-def slurm_size(environ: Mapping[str, str]) -> int | None:
+def slurm_size(environ: "Mapping[str, str]") -> "int | None":
     """Pick this node's entry from a list such as `2(x3),1`, which means 2, 2, 2, 1."""
-    if (whole_number(environ.get("SLURM_STEP_ID")) or 0) >= FIRST_SPECIAL_SLURM_STEP:
+    if (small_number(environ.get("SLURM_STEP_ID")) or 0) >= FIRST_SPECIAL_SLURM_STEP:
         return None
-    nodes_before = whole_number(environ.get("SLURM_NODEID")) or 0
+    nodes_before = small_number(environ.get("SLURM_NODEID")) or 0
     for entry in environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(","):
         tasks, _, repeats = entry.rstrip(") ").partition("(x")
-        nodes_before -= whole_number(repeats) or 1
+        nodes_before -= small_number(repeats) or 1
         if nodes_before < 0:
-            return whole_number(tasks)
+            return small_number(tasks)
     return None
-
-
-def launch_mark(launch: Launch | None, environ: Mapping[str, str]) -> str:
-    """Tell one launch from the next, so that a rank's own children are not taken for ranks."""
-    if launch is None:
-        return ""
-    return f"{launch.rank}:{launch.size or ''}{':elastic' if is_torchrun(environ) else ''}"
-
-
-def is_torchrun(environ: Mapping[str, str]) -> bool:
-    return "TORCHELASTIC_RUN_ID" in environ

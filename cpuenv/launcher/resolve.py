@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..cpulist import format_list, name_cpus, parse_list
+from ..cpulist import format_list, name_cpus
 from ..errors import BadUsage
 from ..policy.plan import Plan
 from ..policy.planner import make_plan
@@ -14,8 +14,8 @@ from ..text import counted, whole_number
 from ..topology.detect import read_machine
 from ..topology.machine import Machine
 from ..topology.root import open_root
-from .handoff import Handoff, decode_seat, read_handoff
-from .ranks import Launch, find_launch, launch_mark
+from .handoff import Handoff, read_handoff
+from .ranks import Launch, find_launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,29 +36,42 @@ class Setup(Record):
     inherited: Handoff | None = None
     continues: bool = False
     """Whether this is the inherited plan again, rather than a new one inside it."""
+    claimer: int = 0
+    """The pid that has claimed these CPUs, if any."""
 
     @property
     def request(self) -> Request:
         return Request(**self.options)
 
+    def within(self, cpus: list[int], options: dict[str, Any]) -> Setup:
+        """Plan anew, on `cpus` alone."""
+        machine = self.machine._replace(allowed=cpus)
+        plan = make_plan(machine, Request(**options), os.environ)
+        return self._replace(machine=machine, options=options, plan=plan, continues=False)
 
-def resolve(
-    given: Mapping[str, object],
+
+def resolve(given: Mapping[str, object], **how: Any) -> Setup:
+    return plan_for(gather_options(given, os.environ), **how)
+
+
+def plan_for(
+    asked: Mapping[str, Any],
     *,
+    use_launcher: bool = True,
     maker: str = "run",
     sysroot: str | os.PathLike[str] | None = None,
     mask: list[int] | None = None,
 ) -> Setup:
     """Plan for this process. `mask` stands in for its own, where a runtime has narrowed that."""
     environ = os.environ
-    options = gather_options(given, environ)
+    options = dict(asked)
     machine = read_machine(open_root(sysroot))
     if mask:
         machine = machine._replace(allowed=mask)
     inherited = read_handoff(environ) if sysroot is None else None
     launch = find_launch(environ)
-    mark = launch_mark(launch, environ)
-    if launch and inherited and inherited.has_placed(launch, environ):
+    mark = launch.mark if launch else ""
+    if not use_launcher or (launch and inherited and launch.is_placed_by(inherited)):
         launch = None
     if launch and launch.size == 1 and options.get("trainers", 1) > 1:
         launch = None  # one task that holds all the trainers, as in `srun cpuenv run --trainers 4`
@@ -70,7 +83,7 @@ def resolve(
         is_retry = maker == "apply" == inherited.maker and inherited.owner == os.getpid()
         machine, options, continues = inherit(inherited, machine, options, launch, is_retry)
     warnings = []
-    if launch and (given.get("rank") is None and not environ.get("CPUENV_RANK", "").strip()):
+    if launch and "rank" not in asked:
         warnings = adopt_rank(launch, options)
     if launch and "rank" in options and sysroot is None and machine.allowed == own_mask:
         keep_launchers_binding(launch, own_mask, options, inherited)
@@ -87,6 +100,7 @@ def resolve(
         launch=mark,
         inherited=inherited,
         continues=continues,
+        claimer=inherited.claimer if inherited else 0,
     )
 
 
@@ -140,11 +154,11 @@ def inherit(
     is_ours = inherited.made_mask(machine.allowed)
     is_inner_launch = holds_a_part and launch is not None and launch.size is not None
     if is_ours and (is_retry or (same_size and not is_inner_launch)):
-        return machine._replace(allowed=parse_list(inherited.base)), {**earlier, **asked}, True
+        return machine._replace(allowed=inherited.base), {**earlier, **asked}, True
 
     # A new plan, inside the CPUs that this process holds.
     if is_ours:
-        machine = machine._replace(allowed=decode_seat(inherited.seat).cpus)
+        machine = machine._replace(allowed=inherited.seat.cpus)
     if not holds_a_part and same_size:
         asked = {"trainers": inherited.trainers, **asked}
     elif holds_a_part and same_size and not is_inner_launch:
@@ -157,7 +171,7 @@ def inherit(
 
 def encode_options(options: Mapping[str, Any]) -> dict[str, str]:
     return {
-        name: format_list(value) if name == "cpus" else str(value)
+        f"-{name}": format_list(value) if name == "cpus" else str(value)
         for name, value in options.items()
     }
 

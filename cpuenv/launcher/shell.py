@@ -77,9 +77,7 @@ def export_changes(setup: Setup, environ: Mapping[str, str]) -> dict[str, str | 
     if inherited is None or inherited.maker == "export":  # a pinned job's plan says more
         # A later `run` finds the launcher's binding for itself.
         options = {name: value for name, value in setup.options.items() if name != "sharers"}
-        changes[handoff.VARIABLE] = Handoff(
-            options=encode_options(options), maker="export"
-        ).encode()
+        changes[handoff.VARIABLE] = Handoff({**encode_options(options), "maker": "export"}).encode()
     saved = {name: environ.get(name) for name in changes} | saved_values(environ)
     changes[SAVED] = ",".join(
         name if value is None else f"{name}={os.fsencode(value).hex()}"

@@ -57,11 +57,11 @@ def reason_to_keep_cpu0(machine: Machine, request: Request, cpus: list[int]) -> 
     if len(rest) < trainers:
         return f"without it, {counted(trainers, 'trainer')} would have {counted(len(rest), 'CPU')}"
     if request.threads is not None:
-        wanted = request.threads * trainers
+        wanted = (request.threads + request.loaders) * trainers
         if wanted <= len(rest):
             return None
         if wanted == len(cpus):
-            return f"the {wanted} threads need it"
+            return f"the threads asked for need all {wanted} CPUs"
     with_it, without = fair_share(machine, request, cpus), fair_share(machine, request, rest)
     if 4 * without < 3 * with_it:
         return f"without it, threads would fall from {with_it} to {without}"
@@ -94,5 +94,7 @@ def count_threads(machine: Machine, request: Request, cpus: list[int], notes: No
         supply = f"a share of {counted(request.ceiling, 'CPU')}"
     elif machine.quota and machine.quota < units:
         supply = f"a cgroup quota of {machine.quota:g} on {supply}"
-    notes.reasons.append(f"{counted(threads, 'thread')} a trainer: {supply} for {among}")
+    threads = max(1, threads - request.loaders)
+    less = f", less {request.loaders} each for data loading" if request.loaders else ""
+    notes.reasons.append(f"{counted(threads, 'thread')} a trainer: {supply} for {among}{less}")
     return threads

@@ -16,6 +16,8 @@ class Plan(Record):
     cpus: list[int]
     slices: list[list[int]]
     """Each trainer's CPUs."""
+    loader_cpus: list[list[int]]
+    """The part of each slice that is left to data loading."""
     env: dict[str, str]
     unset: list[str]
     """Inherited variables that would undo the plan."""

@@ -6,9 +6,10 @@ from ..errors import BadUsage
 from ..text import counted
 from ..topology.machine import Machine
 from . import counts, variables
+from .locality import beside_gpus
 from .plan import Notes, Plan
 from .request import Request
-from .slices import cut_slices
+from .slices import cut_slices, places
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,11 +32,15 @@ def make_plan(
     pool = counts.candidate_cpus(machine, request, notes)
     cpus = counts.apply_cpu0_rule(machine, request, pool, notes) if pins else pool
     threads = counts.count_threads(machine, request, cpus, notes)
-    slices = plan_slices(machine, request, pool, cpus, threads)
+    slices = plan_slices(machine, request, pool, cpus, threads + request.loaders)
+    if machine.gpus and pins and request.trainers <= len(cpus) and not request.sharers:
+        slices = beside_gpus(machine, slices, environ, notes)
+    loader_cpus = plan_loaders(machine, request, cpus, slices, notes)
+    room = min(len(whole) - len(loading) for whole, loading in zip(slices, loader_cpus))
 
     mask_size = len(cpus if pins else machine.allowed)
     env = variables.count_variables(machine, threads, mask_size, pins, environ)
-    unbound = reason_not_to_bind(machine, request, cpus, slices, threads, notes)
+    unbound = reason_not_to_bind(machine, request, cpus, room, threads, notes)
     env["KMP_AFFINITY"] = variables.NO_BINDING if unbound else variables.kmp_affinity(machine)
     if unbound:
         notes.reasons.append(f"no thread is bound to a single CPU: {unbound}")
@@ -46,6 +51,7 @@ def make_plan(
         threads=threads,
         cpus=cpus,
         slices=slices,
+        loader_cpus=loader_cpus,
         env=env,
         unset=unset,
         notes=notes.reasons + notes.warnings,
@@ -66,23 +72,42 @@ def plan_slices(
     return cut_slices(machine, pool, cpus, trainers, need, by_core)
 
 
+def plan_loaders(
+    machine: Machine, request: Request, cpus: list[int], slices: list[list[int]], notes: Notes
+) -> list[list[int]]:
+    """Leave the last cores of each slice to data loading, but never the whole slice."""
+    if not request.loaders:
+        return [[]] * len(slices)
+    smallest = min(map(len, slices)) if request.trainers <= len(cpus) or request.sharers else 1
+    count = min(request.loaders, smallest - 1)
+    if count < request.loaders:
+        notes.warnings.append(
+            f"data loading gets {counted(count, 'CPU')} of its own, not {request.loaders}:"
+            f" a trainer has only {counted(smallest, 'CPU')}"
+        )
+    if not count:
+        return [[]] * len(slices)
+    place = places(machine, cpus)
+    return [sorted(sorted(whole, key=place.__getitem__)[-count:]) for whole in slices]
+
+
 def reason_not_to_bind(
     machine: Machine,
     request: Request,
     cpus: list[int],
-    slices: list[list[int]],
+    room: int,
     threads: int,
     notes: Notes,
 ) -> str | None:
-    trainers, smallest = request.sharers or request.trainers, min(map(len, slices))
+    trainers = request.sharers or request.trainers
     if trainers > len(cpus):
         notes.warnings.append(
             f"{trainers} trainers are more than the {counted(len(cpus), 'CPU')}, so all share all"
         )
         return "trainers share CPUs"
-    if threads > smallest:
+    if threads > room:
         notes.warnings.append(
-            f"{threads} threads are more than a trainer's {counted(smallest, 'CPU')},"
+            f"{threads} threads are more than a trainer's {counted(room, 'CPU')},"
             " so they will take turns"
         )
         return "threads share CPUs"

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-LEAST = {"trainers": 1, "rank": 0, "threads": 1}
+LEAST = {"trainers": 1, "rank": 0, "threads": 1, "loaders": 0}
 CHOICES = {
     "cores": ("logical", "physical", "fast"),
     "cpu0": ("auto", "avoid", "use"),
@@ -28,6 +28,7 @@ class Request(Record):
     cpus: list[int] | None = None
     cores: str = "logical"
     cpu0: str = "auto"
+    loaders: int = 0
     bind: str = "auto"
     sharers: int | None = None
     """For a rank that its launcher has bound: how many ranks share the mask."""

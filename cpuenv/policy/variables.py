@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from ..text import whole_number
-from ..topology.machine import Machine
-from .plan import Notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-NO_BINDING = "disabled"  # with "none", Intel's and LLVM's runtimes still reset masks
+    from ..topology.machine import Machine
+    from .plan import Notes
+
+NO_BINDING = "none"  # not "disabled", with which Intel's runtime aborts in forked children
 ALWAYS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 # These pools ignore OMP_NUM_THREADS, and size themselves by the mask.
 SIZED_BY_MASK = (

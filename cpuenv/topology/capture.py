@@ -9,7 +9,7 @@ import tarfile
 
 from ..cpulist import format_list
 from ..errors import Failure
-from . import cgroups, hybrid, sysfs
+from . import cgroups, gpus, hybrid, sysfs
 from .archive import FORMAT_VERSION, MANIFEST
 from .detect import read_machine
 from .machine import Machine, index_of
@@ -25,6 +25,7 @@ CPU_FILES = (
     ),
 )
 CACHE_FILES = ("level", "type", "size", "shared_cpu_list", "shared_cpu_map")
+GPU_FILES = ("vendor", "device", "class", "numa_node", "local_cpulist", "local_cpus")
 CPUINFO_KEYS = {
     *("processor", "cpu number", "vendor_id", "model name", "flags", "Features", "CPU part"),
     *("physical id", "core id", "siblings", "cpu cores", ""),
@@ -44,6 +45,8 @@ def harmless_paths(root: Root) -> list[str]:
             paths += (f"{folder}/cache/index{index}/{name}" for name in CACHE_FILES)
     for node in root.numbered(sysfs.NODE_FOLDER, "node"):
         paths += (f"{sysfs.NODE_FOLDER}/node{node}/{name}" for name in ("cpulist", "cpumap"))
+    for address in gpus.addresses(root):
+        paths += (f"{gpus.PCI_FOLDER}/{address}/{name}" for name in GPU_FILES)
     return paths + [f"{folder}/cpu_core/cpus" for folder in hybrid.PMU_FOLDERS]
 
 
@@ -84,6 +87,8 @@ def collect(root: Root) -> dict[str, str]:
         line for line in cpuinfo if line.partition(":")[0].strip() in CPUINFO_KEYS
     )
     files["proc/self/status"] = f"Cpus_allowed_list:\t{format_list(machine.allowed)}"
+    for gpu in machine.gpus:  # without the UUID, which is a serial number
+        files[f"{gpus.DRIVER_FOLDER}/{gpu.address}/information"] = f"Model: {gpu.model}"
     if machine.source != "sysfs":
         files[LSCPU_COPY] = as_lscpu(machine)
     return {MANIFEST: json.dumps({"version": FORMAT_VERSION}), **files, **cgroup_files(root)}

@@ -109,8 +109,14 @@ def read_quota(root: Root, process: str = "self") -> float | None:
     return min(filter(None, quotas), default=None)
 
 
-def read_cpuset(root: Root, process: str = "self") -> list[int] | None:
+def read_cpuset(
+    root: Root, process: str = "self", online: list[int] | None = None
+) -> list[int] | None:
     for folder in group_folders(root, "cpuset", process):
-        if cpus := root.cpus(*(f"{folder}/{name}" for name in CPUSET_FILES)):
-            return cpus
+        lists = [cpus for name in CPUSET_FILES if (cpus := root.cpus(f"{folder}/{name}"))]
+        if lists:
+            # The kernel keeps the effective list within the online CPUs. One that is not was
+            # captured at another time, and the configured list is then the better witness.
+            is_stale = online is not None and not set(online).issuperset(lists[0])
+            return lists[-1] if is_stale else lists[0]
     return None

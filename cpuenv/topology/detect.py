@@ -24,11 +24,17 @@ def read_machine(root: Root, process: str = "self") -> Machine:
     if not online:
         raise BadUsage("the sysroot describes no CPU: it needs the proc/ or sys/ of a machine")
 
-    cpuset = None if mask else cgroups.read_cpuset(root, process)
+    cpuset = None if mask else cgroups.read_cpuset(root, process, online)
     core_of, socket_of = index_of(layout.cores or []), index_of(layout.sockets or [])
     l3_of = index_of(layout.l3_groups or [])
     cores = group_by(online, lambda cpu: core_of.get(cpu, -1 - cpu))
-    nodes = read_nodes(root, layout, online)
+    all_nodes = sysfs.read_nodes(root) or layout.nodes or {}
+    nodes = nodes_with_cpus(all_nodes, online)
+    gpus = []
+    if len(all_nodes) > 1:  # elsewhere it would change nothing, and asking can wake a GPU
+        from .gpus import read_gpus
+
+        gpus = read_gpus(root, all_nodes, online)
     isolated = root.cpus(f"{sysfs.CPU_FOLDER}/isolated") or []
     return Machine(
         online=online,
@@ -42,6 +48,7 @@ def read_machine(root: Root, process: str = "self") -> Machine:
         isolated=sorted(set(online).intersection(isolated)),
         hyperthreading=len(cores) < len(online),
         quota=cgroups.read_quota(root, process),
+        gpus=gpus,
         can_pin=hasattr(os, "sched_setaffinity") or not root.live,
         source=layout.source,
     )
@@ -62,9 +69,9 @@ def read_layout(root: Root, online: list[int]) -> Layout:
     return fallbacks.from_psutil() if root.live and not best.online else best
 
 
-def read_nodes(root: Root, layout: Layout, online: list[int]) -> dict[int, list[int]]:
+def nodes_with_cpus(all_nodes: dict[int, list[int]], online: list[int]) -> dict[int, list[int]]:
     unplaced, nodes = set(online), {}
-    for node, cpus in sorted((sysfs.read_nodes(root) or layout.nodes or {}).items()):
+    for node, cpus in sorted(all_nodes.items()):
         if members := sorted(unplaced.intersection(cpus)):
             nodes[node] = members
             unplaced.difference_update(members)

@@ -9,6 +9,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Iterable
 
 
+class Gpu(Record):
+    address: str
+    cpus: list[int]
+    """The online CPUs beside it."""
+    model: str
+    uuid: str
+
+
 class Machine(Record):
     """The CPUs of a machine, and what this process may use of them. CPU lists are sorted."""
 
@@ -26,6 +34,8 @@ class Machine(Record):
     hyperthreading: bool
     quota: float | None
     """The cgroup's limit, in CPUs."""
+    gpus: list[Gpu]
+    """In PCI order. Read only on a machine with several NUMA nodes."""
     can_pin: bool
     source: str
 

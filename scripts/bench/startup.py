@@ -51,6 +51,27 @@ def time_start_up(programs: Path) -> None:
         print(f"{name:34}{value * 1e3:7.1f} ms {value / next(iter(seconds.values())):6.2f}x")
 
 
+def time_hook(programs: Path) -> None:
+    """Time the hook from inside, where the noise of starting a process does not drown it."""
+    python = str(programs / "python")
+    run = [str(programs / "cpuenv"), "run", "-q", "--trainers"]
+    ranked = ["env", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2"]
+    for name, words in {
+        "in the trainer": [*run, "1", python],
+        "in a child": [*run, "1", "timeout", "60", python],
+        "in a ranked child": [*run, "2", *ranked, python],
+        "in a rank that plans anew": [*run, "1", *ranked, python],
+    }.items():
+        micros = []
+        for _ in range(ROUNDS):
+            timed = [*words, "-X", "importtime", "-c", "pass"]
+            lines = subprocess.run(
+                timed, cwd="/", capture_output=True, text=True
+            ).stderr.splitlines()
+            micros.append(max(int(line.split("|")[1]) for line in lines if "sitecustomize" in line))
+        print(f"hook {name:29}{statistics.median(micros) / 1e3:7.1f} ms")
+
+
 def time_growth(folder: Path) -> None:
     roots = {cpus: write(folder / str(cpus), server(4, cpus // 8, 2, True)) for cpus in (400, 4000)}
     times: dict[int, list[float]] = {cpus: [] for cpus in roots}
@@ -77,7 +98,9 @@ def time_growth(folder: Path) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        time_start_up(install(Path(folder, "env")))
+        programs = install(Path(folder, "env"))
+        time_start_up(programs)
+        time_hook(programs)
         time_growth(Path(folder))
 
 

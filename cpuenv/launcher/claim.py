@@ -1,0 +1,128 @@
+"""Take CPUs that no other cpuenv job holds.
+
+A claim is a POSIX lock on one byte for each CPU. Such a lock survives exec, is not inherited by
+children, and ends with its process however that dies. The locks are taken on /dev/full: every
+user may open it, none can replace or delete it, and no file is made that anyone could damage.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import pwd
+import struct
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from ..cpulist import MAX_CPUS, name_cpus
+from ..errors import warn
+from ..policy.counts import fair_share
+from ..policy.locality import visible_gpus
+from ..policy.plan import Notes
+from ..policy.slices import places
+from ..text import counted
+from ..topology.machine import group_by, index_of
+from . import procfs
+from .resolve import PLACEMENT, Setup
+
+LOCK_DEVICE = "/dev/full"
+LOWEST_DESCRIPTOR = 200  # shell scripts reuse the low ones, and closing it would end the claim
+FLOCK = "hhqqi4x"
+POLL_SECONDS = 0.2
+HOLDERS_NAMED = 4
+
+
+class Locks:
+    def __init__(self, outer_claimer: int) -> None:
+        # Jobs inside a claim divide that claim, so each claim has a range of bytes of its own.
+        self.offset = outer_claimer * MAX_CPUS
+        self.descriptor = os.open(LOCK_DEVICE, os.O_WRONLY)
+        if outer_claimer != os.getpid():
+            low, self.descriptor = (
+                self.descriptor,
+                fcntl.fcntl(self.descriptor, fcntl.F_DUPFD, LOWEST_DESCRIPTOR),
+            )
+            os.close(low)
+        os.set_inheritable(self.descriptor, True)
+
+    def holder(self, cpu: int) -> int | None:
+        question = struct.pack(FLOCK, fcntl.F_WRLCK, os.SEEK_SET, self.offset + cpu, 1, 0)
+        kind, *_, pid = struct.unpack(FLOCK, fcntl.fcntl(self.descriptor, fcntl.F_GETLK, question))
+        return None if kind == fcntl.F_UNLCK else int(pid)
+
+    def take(self, cpus: list[int]) -> bool:
+        """Take all of `cpus`, or none."""
+        try:
+            for cpu in cpus:
+                fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, self.offset + cpu)
+        except OSError as error:
+            fcntl.lockf(self.descriptor, fcntl.LOCK_UN, MAX_CPUS, self.offset)
+            if error.errno not in (errno.EACCES, errno.EAGAIN):
+                raise
+            return False
+        return True
+
+
+def offers(setup: Setup, free: set[int]) -> Iterator[list[int]]:
+    """Yield sets of free CPUs that would serve, best first."""
+    machine, plan = setup.machine, setup.plan
+    slices = [[cpu] for cpu in plan.cpus] if plan.trainers > len(plan.cpus) else plan.slices
+    gpus = visible_gpus(machine, os.environ, Notes())
+    near = set(gpus[0].cpus) if len(gpus) == 1 else set()
+    yield from filter(free.issuperset, sorted(slices, key=near.isdisjoint))
+    # Jobs of other sizes cut the machine elsewhere. Prefer one node, and cores that are all free.
+    size, place, core_of = (
+        min(map(len, slices)),
+        places(machine, plan.cpus),
+        index_of(machine.cores),
+    )
+    busy_cores = {core_of[cpu] for cpu in plan.cpus if cpu not in free}
+    ordered = sorted(free, key=lambda cpu: (core_of[cpu] in busy_cores, place[cpu], cpu))
+    for cpus in *group_by(ordered, lambda cpu: place[cpu][0]), ordered:
+        if len(cpus) >= size:
+            yield sorted(cpus[:size])
+
+
+def describe_holders(holders: dict[int, int]) -> str:
+    texts = []
+    groups = group_by(holders, holders.get)
+    for cpus in groups[:HOLDERS_NAMED]:
+        pid = holders[cpus[0]]
+        try:
+            user = pwd.getpwuid(os.stat(f"/proc/{pid}").st_uid).pw_name
+        except (OSError, KeyError):
+            user = "unknown user"
+        texts.append(f"pid {pid} ({user}, {procfs.name_of(pid) or 'hidden'}) on {name_cpus(cpus)}")
+    if len(groups) > HOLDERS_NAMED:
+        texts.append(counted(len(groups) - HOLDERS_NAMED, "more job"))
+    return "; ".join(texts)
+
+
+def wait_for_cpus(setup: Setup, locks: Locks, tell: Callable[[str], None]) -> list[int]:
+    told = False
+    while True:
+        holders = {cpu: pid for cpu in setup.plan.cpus if (pid := locks.holder(cpu)) is not None}
+        offer = next(offers(setup, set(setup.plan.cpus).difference(holders)), None)
+        if offer and locks.take(offer):
+            return offer
+        if not offer and not told:
+            tell(f"waiting for CPUs held by {describe_holders(holders)}")
+            told = True
+        # Unequal pauses keep jobs that started together from colliding again.
+        time.sleep((POLL_SECONDS if not offer else 0.01) * (0.5 + os.urandom(1)[0] / 256))
+
+
+def claim(setup: Setup, tell: Callable[[str], None]) -> Setup:
+    """Wait for one trainer's share of the CPUs, and return the plan for one trainer on those."""
+    try:
+        if sys.platform != "linux":
+            raise OSError(errno.ENOSYS, "it needs Linux")
+        cpus = wait_for_cpus(setup, Locks(setup.claimer), tell)
+    except OSError as error:
+        warn(f"cannot claim CPUs ({error.strerror}), so this job may share them with others")
+        return setup
+    options = {name: value for name, value in setup.options.items() if name not in PLACEMENT}
+    options |= {"cpu0": "use", "ceiling": fair_share(setup.machine, setup.request, setup.plan.cpus)}
+    return setup.within(cpus, options)._replace(claimer=os.getpid())

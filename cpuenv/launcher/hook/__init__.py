@@ -1,0 +1,1 @@
+"""This folder goes on PYTHONPATH, so it must hold no other module."""

@@ -1,0 +1,90 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from machines import server, write
+from support import CPUENV, MASK, needs_two_cpus, python, reports, run
+
+from cpuenv.launcher.claim import offers
+from cpuenv.launcher.resolve import resolve
+
+pytestmark = needs_two_cpus
+CLAIM = [CPUENV, "run", "-q", "--claim"]
+# Holds a lock of its own on each CPU that it was given, so that any overlap fails at once.
+WITNESS = """
+import fcntl, os, sys, time
+file = open(sys.argv[1], "w")
+for cpu in os.sched_getaffinity(0):
+    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, cpu)
+time.sleep(0.05)
+file.close()
+if sys.argv[2] == "die":
+    os.kill(os.getpid(), 9)
+"""
+
+
+def test_32_jobs_of_mixed_sizes_never_share_a_cpu(start, tmp_path):
+    fates = ["die" if job % 4 == 0 else "live" for job in range(32)]
+    jobs = [
+        start(
+            *CLAIM,
+            "--trainers",
+            job % 3 + 1,
+            sys.executable,
+            "-c",
+            WITNESS,
+            tmp_path / "cpus",
+            fate,
+            stderr=subprocess.DEVNULL,
+        )
+        for job, fate in enumerate(fates)
+    ]
+    assert [job.wait(120) for job in jobs] == [-9 if fate == "die" else 0 for fate in fates]
+
+
+def test_waits_says_for_whom_and_starts_when_the_holder_dies(start):
+    holder = start(
+        *CLAIM, "--cpu0", "use", "sh", "-c", "exec 3>&- 9>&-; sleep 500 & echo held; wait"
+    )
+    assert holder.stdout.readline() == "held\n"
+    waiter, quitter = (start(*CLAIM, "echo", "ran", stderr=subprocess.PIPE) for _ in range(2))
+    for job in waiter, quitter:
+        assert f"waiting for CPUs held by pid {holder.pid}" in job.stderr.readline()
+    quitter.send_signal(signal.SIGINT)
+    assert (quitter.wait(), quitter.stdout.read()) == (130, "")
+    holder.kill()  # its child lives on, and must not keep the claim
+    assert waiter.communicate(timeout=60)[0] == "ran\n"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="changing user needs root")
+def test_claims_hold_between_users(start):
+    code = """if True:
+        import os, sys
+        from cpuenv.launcher.claim import Locks
+        os.setuid(65534)
+        print(Locks(0).take([int(sys.argv[1])]), flush=True)
+        input()
+    """
+    assert start(sys.executable, "-c", code, MASK[0]).stdout.readline() == "True\n"
+    [seen] = reports(*CLAIM, "--trainers", "2")
+    assert MASK[0] not in seen["cpus"]
+
+
+def test_claims_inside_a_claim_divide_it():
+    inner = f"{CPUENV} run -q --claim --trainers 2 echo ran"
+    assert run(*CLAIM, "sh", "-c", f"{inner}; exec {inner}").stdout == "ran\nran\n"
+
+
+def test_apply_keeps_the_claimed_cpus():
+    code = (
+        "import cpuenv, os; mask = os.sched_getaffinity(0); assert set(cpuenv.apply().cpus) == mask"
+    )
+    assert python(code, under=[*CLAIM, "--trainers", "2"]).stderr == ""
+
+
+def test_scattered_free_cpus_serve_when_no_slice_is_free(tmp_path):
+    setup = resolve({"trainers": 4, "cpu0": "use"}, sysroot=write(tmp_path, server(2, 4, 2)))
+    assert next(offers(setup, {1, 2, 3, 4, 5, 9})) == [2, 3, 4, 5]
+    assert not list(offers(setup, {1, 2, 3}))

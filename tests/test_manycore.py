@@ -1,0 +1,168 @@
+"""Placement on a real kernel with 16 CPUs. Every mask here is read from that kernel."""
+
+import functools
+import json
+
+import pytest
+from emulated import JOBS, RUNTIMES, boot, in_cgroup, needs_emulator, quarters
+from support import compile_c, json_lines, needs
+
+pytestmark = [pytest.mark.manycore, needs_emulator]
+slow = pytest.mark.slow
+ALL_BUT_0 = list(range(1, 16))
+RANKS = "for r in 0 1 2 3; do LOCAL_RANK=$r LOCAL_WORLD_SIZE=4 {job} & done; wait"
+SCENARIOS = {
+    "spawn": "cpuenv run -q --trainers 4 --spawn -- {job} children",
+    "ranked": f"cpuenv run -q --trainers 4 -- sh -c '{RANKS}'",
+    "replanned": f"cpuenv run -q -- sh -c '{RANKS}'",
+    "unranked": "cpuenv run -q --trainers 4 -- {job} children",
+    "alone": "cpuenv run -q -- {job} children",
+    "early": "{job} apply children",
+    "late": "PYTHONWARNINGS=ignore {job} late apply children",
+}
+QUICK = {
+    ("intel", "split"): ["early", "late"],
+    ("llvm", "split"): ["ranked"],
+    ("gnu", "split"): ["spawn"],
+}
+CASES = [
+    pytest.param(
+        runtime, siblings, name, marks=[] if name in QUICK.get((runtime, siblings), ()) else slow
+    )
+    for siblings in ("split", "adjacent")
+    for runtime in RUNTIMES
+    for name in SCENARIOS
+]
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    probe, source = tmp_path_factory.mktemp("probe") / "probe", (JOBS / "probe.c").read_text()
+    compile_c(source, probe, "-fopenmp")
+    compile_c(source, f"{probe}.so", "-fopenmp", "-shared", "-fPIC")
+    return f"python {JOBS}/placed.py {probe}"
+
+
+@pytest.fixture(scope="module")
+def outputs(job, request):
+    """Boot once for each numbering, with the cases that were selected."""
+    items = [item for item in request.session.items if item.originalname == "test_placement"]
+
+    @functools.cache
+    def outputs(siblings):
+        commands = {}
+        for case in (item.callspec.params for item in items):
+            if case["siblings"] == siblings:
+                library = RUNTIMES[case["runtime"]]
+                preload = f"export LD_PRELOAD={library}; " if library else ""
+                commands[f"{case['runtime']} {case['name']}"] = preload + SCENARIOS[
+                    case["name"]
+                ].format(job=job)
+        return boot(commands, siblings)
+
+    return outputs
+
+
+def trainers_in(output):
+    assert all(line.startswith("{") for line in output.splitlines()), output
+    return sorted(json_lines(output), key=lambda report: (report["rank"] or "", report["start"]))
+
+
+def check(output, slices, threads):
+    reports = trainers_in(output)
+    assert [report["start"] for report in reports] == slices
+    for report, cpus in zip(reports, slices):
+        assert len(report["team"]) == threads
+        bound = [mask[0] for mask in report["team"] if mask != cpus]
+        assert all(mask == cpus or (len(mask) == 1 and mask[0] in cpus) for mask in report["team"])
+        assert len(set(bound)) == len(bound), "threads are stacked"
+        assert report["main"] == cpus
+        for kind, masks in report["children"].items():
+            assert masks == [cpus] * len(masks), kind
+    return reports
+
+
+@pytest.mark.parametrize(("runtime", "siblings", "name"), CASES)
+def test_placement(runtime, siblings, name, outputs):
+    slices, memory = {
+        "unranked": ([ALL_BUT_0], ["default"]),
+        "alone": ([ALL_BUT_0], ["default"]),
+        "early": (quarters(siblings)[2:3], ["prefer:1"]),
+        "late": (quarters(siblings)[2:3], ["prefer:1"]),
+    }.get(name, (quarters(siblings), ["prefer:0", "prefer:0", "prefer:1", "prefer:1"]))
+    reports = check(outputs(siblings)[f"{runtime} {name}"], slices, 15 if name == "alone" else 3)
+    assert [report["memory"] for report in reports] == memory
+    if runtime == "intel" and name not in ("unranked", "late"):
+        assert all(len(mask) == 1 for report in reports for mask in report["team"])
+
+
+def test_real_cgroups_and_claims(job):
+    hold = "grep Cpus_allowed_list /proc/self/status >>/tmp/held; exec sleep 900"
+    claim = f"cpuenv run -q --claim --trainers $size -- sh -c '{hold}' &"
+    await_it = "n=$((n+1)); until [ $(wc -l </tmp/held) = $n ]; do sleep 1; done"
+    out = boot(
+        {
+            "cpuset": in_cgroup("set", cpuset_cpus="4-11")
+            + f"LD_PRELOAD={RUNTIMES['intel']} cpuenv run -q --trainers 2 --spawn -- {job}",
+            "quota": in_cgroup("quota", cpu_max="650000 100000")
+            + f"cpuenv run -q --trainers 2 -- {job}",
+            "namespace": in_cgroup("inner", cpu_max="300000 100000")
+            + "unshare -C cpuenv show --json",
+            "claims": f">/tmp/held; for size in 3 4 8; do {claim} {await_it}; done; cat /tmp/held",
+        }
+    )
+    check(out["cpuset"], [[4, 5, 6, 7], [8, 9, 10, 11]], 4)
+    check(out["quota"], [ALL_BUT_0], 3)
+    assert json.loads(out["namespace"])["machine"]["quota"] == 3
+    assert out["claims"].split()[1::2] == ["1-5", "8-11", "6-7"]
+
+
+@slow
+@needs("mpirun")
+def test_real_mpirun(job):
+    mpirun = "mpirun --allow-run-as-root --mca plm_rsh_agent false"
+    out = boot(
+        {
+            "cores": f"{mpirun} -n 2 cpuenv run -q -- {job}",
+            "sockets": f"{mpirun} -n 4 cpuenv run -q -- {job}",
+            "none": f"{mpirun} -n 4 --bind-to none cpuenv run -q -- {job}",
+            "around": f"cpuenv run -q --trainers 4 -- {mpirun} -n 4 {job}",
+        }
+    )
+    check(out["cores"], [[0, 1], [2, 3]], 2)
+    first, second = trainers_in(out["sockets"])[::2]
+    assert (first["team"], second["team"]) == ([ALL_BUT_0[:7]] * 3, [ALL_BUT_0[7:]] * 4)
+    check(out["none"], quarters("adjacent"), 3)
+    check(out["around"], quarters("adjacent"), 3)
+
+
+@slow
+@needs("srun")
+def test_real_srun(job):
+    out = boot(
+        {
+            "start": f"{JOBS}/slurm.sh >/dev/null 2>&1",
+            "bound": f"srun -n 4 -c 4 --cpu-bind=cores -m block:block cpuenv run -q -- {job}",
+            "none": f"srun -n 4 -c 4 --cpu-bind=none cpuenv run -q -- {job}",
+            "one task": f"srun -n 1 -c 16 cpuenv run -q --trainers 4 --spawn -- {job}",
+        }
+    )
+    bound = trainers_in(out["bound"])
+    assert [report["start"] for report in bound] == quarters("adjacent")
+    assert [len(report["team"]) for report in bound] == [3, 4, 4, 4]
+    check(out["none"], quarters("adjacent"), 3)
+    check(out["one task"], quarters("adjacent"), 3)
+
+
+@slow
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_real_torch_and_its_loader_workers(runtime):
+    run = f"LD_PRELOAD={RUNTIMES[runtime]} cpuenv run -q --trainers 2 --rank 1"
+    job = f"python -W ignore {JOBS}/loading.py fork"
+    out = boot({"shared": f"{run} -- {job}", "own": f"{run} --loaders 2 -- {job}"})
+    [shared], [own] = json_lines(out["shared"]), json_lines(out["own"])
+    assert (shared["threads"], shared["cpus"], shared["worker"]["cpus"]) == (
+        7,
+        *[ALL_BUT_0[7:]] * 2,
+    )
+    assert (own["threads"], own["cpus"], own["worker"]["cpus"]) == (5, ALL_BUT_0[7:13], [14, 15])
