@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-manycore lint bench-startup clean
+.PHONY: example test test-manycore lint bench bench-startup bench-doctor bench-tune clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
@@ -20,8 +20,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench-startup: $(VENV)/.dev
-	$(BIN)/python scripts/bench/startup.py
+bench: $(VENV)/.dev
+	$(BIN)/python scripts/bench/compare.py build/bench.jsonl
+	$(BIN)/python scripts/bench/report.py build/bench.jsonl docs
+
+bench-startup bench-doctor bench-tune: bench-%: $(VENV)/.dev
+	$(BIN)/python scripts/bench/$*.py
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

@@ -30,6 +30,8 @@ def plan(
     cpus: str | Iterable[int] | None = None,
     loaders: int | None = None,
     bind: str | None = None,
+    malloc: str | None = None,
+    wait: str | None = None,
     sysroot: str | PathLike[str] | None = None,
 ) -> Plan:
     """Return what `apply` would do, and change nothing.
@@ -52,6 +54,8 @@ def apply(
     cpus: str | Iterable[int] | None = None,
     loaders: int | None = None,
     bind: str | None = None,
+    malloc: str | None = None,
+    wait: str | None = None,
 ) -> AppliedPlan:
     """Pin this process, set its variables and resize its loaded thread pools.
 

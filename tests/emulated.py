@@ -43,7 +43,7 @@ def boot(commands, siblings="adjacent"):
     # Spinning emulated CPUs would starve the others.
     lines = ["export OMP_WAIT_POLICY=passive"]
     for name, command in commands.items():
-        lines.append(f"echo '{MARK}{name}'; timeout 400 sh -c {shlex.quote(command)} 2>&1")
+        lines.append(f"echo '{MARK}{name}'; timeout 240 sh -c {shlex.quote(command)} 2>&1")
         lines.append("[ $? = 0 ] || echo FAILED")
     options = ["--cores", "4", "--siblings", siblings, "--timeout", "3000"]
     emulator = [sys.executable, PROJECT / "scripts/manycore", *options]

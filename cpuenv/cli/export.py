@@ -9,6 +9,7 @@ import click
 
 from ..errors import BadUsage, say, warn
 from ..launcher import shell as shell_code
+from ..launcher.program import usual_python
 from ..launcher.resolve import resolve
 from ..policy.request import parse_option
 from .options import plan_options, quiet_option, sysroot_option
@@ -60,7 +61,7 @@ def export(
         if not quiet:
             say("restored the earlier variables" if changes else "nothing to restore")
     else:
-        setup = resolve(given, maker="export", sysroot=sysroot)
+        setup = resolve(given, maker="export", sysroot=sysroot, program=usual_python())
         changes = shell_code.export_changes(setup, os.environ)
         if not quiet:
             write_summary(setup, os.environ, pins=False)

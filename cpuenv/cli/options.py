@@ -25,6 +25,8 @@ PLAN_FLAGS = {
     "cpus": ("LIST", "Use only these CPUs, such as 4-11,16."),
     "loaders": ("N", "CPUs of each slice to leave to data loading. Default: 0."),
     "bind": ("", "off binds no thread to a single CPU."),
+    "malloc": ("", "Allocator settings. Default: auto; system for export."),
+    "wait": ("", "What idle threads do. auto: sleep where CPUs are shared or under a quota."),
 }
 
 
@@ -41,6 +43,16 @@ class PlanOption(click.ParamType):  # type: ignore[type-arg, unused-ignore]
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         return click.Choice(CHOICES.get(self.name, ())).shell_complete(ctx, param, incomplete)
+
+
+class Seconds(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = click.FLOAT.convert(value, param, ctx)
+        if not 0 < seconds < float("inf"):
+            self.fail(f"{value!r} is not a time above 0", param, ctx)
+        return seconds
 
 
 def plan_options(function: Function) -> Function:

@@ -47,13 +47,13 @@ def run(command: tuple[str, ...], spawn: bool, claim: bool, quiet: bool, **given
         raise BadUsage("no command to run; try: cpuenv run -- python train.py")
     if spawn and claim:
         raise BadUsage("--spawn and --claim do not go together")
+    program = inspect_program(locate(command[0]))
     if spawn or claim:
         from ..launcher.group import resolve_group
 
-        setup = resolve_group(given, "--spawn" if spawn else "--claim")
+        setup = resolve_group(given, "--spawn" if spawn else "--claim", program)
     else:
-        setup = resolve(given)
-    program = inspect_program(locate(command[0]))
+        setup = resolve(given, program=program)
     if claim:
         from ..launcher import claim as claims
 

@@ -8,6 +8,7 @@ from collections.abc import Sized
 import click
 
 from ..cpulist import name_cpus
+from ..launcher.program import usual_python
 from ..launcher.resolve import Setup, resolve
 from ..text import counted
 from ..topology.machine import Machine
@@ -32,7 +33,7 @@ def show(sysroot: str | None, as_json: bool, verbose: bool, **given: object) -> 
       cpuenv show --trainers 4
       cpuenv show --sysroot machine.tar.gz --json
     """
-    setup = resolve(given, sysroot=sysroot)
+    setup = resolve(given, sysroot=sysroot, program=usual_python())
     if as_json:
         machine, plan = setup.machine._asdict(), setup.plan._asdict()
         machine["gpus"] = [{"address": g.address, "cpus": g.cpus} for g in setup.machine.gpus]
@@ -84,7 +85,7 @@ def describe_plan(setup: Setup) -> list[str]:
         lines += (
             wrapped(name_cpus(cpus), f"  trainer {n}: ") for n, cpus in enumerate(plan.slices)
         )
-    settings = " ".join(f"{name}={value}" for name, value in plan.env.items())
+    settings = " ".join(f"{name}={value}" for name, value in plan.env.items() if name[0] != "_")
     lines += ["", heading("Variables"), wrapped(settings), "", heading("Why")]
     for note in plan.notes:
         lines.append(wrapped(f"warning: {note}" if note in plan.warnings else note, "  - "))

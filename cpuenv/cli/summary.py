@@ -8,6 +8,7 @@ from ..cpulist import name_cpus
 from ..errors import say, warn
 from ..launcher.job import seat_of
 from ..launcher.resolve import Setup
+from ..policy.allocator import PRELOAD, TUNABLES
 from ..text import counted
 
 # Notes that explain a surprise. `cpuenv show` has the rest.
@@ -18,6 +19,8 @@ WORTH_SAYING = (
     "does not pin",
     "launcher bound",
     "is remote",
+    "allocator:",
+    "idle threads",
 )
 
 
@@ -46,6 +49,7 @@ def write_summary(setup: Setup, environ: Mapping[str, str], *, pins: bool = True
     stale = [
         f"{name}={environ[name][:60]}"
         for name, value in plan.env.items()
+        if name not in (TUNABLES, PRELOAD) and name[0] != "_"  # these lists only grow
         if environ.get(name, value) not in (value, f"reset,{value}")
     ]
     if stale:

@@ -6,9 +6,10 @@ import os
 import sys
 
 from ..cpulist import name_cpus
+from ..policy.allocator import ADDED, GLIBC_SETTINGS
 from ..policy.plan import Plan
 from ..policy.variables import NO_BINDING
-from . import openmp, pools, procfs
+from . import mallopt, openmp, pools, procfs
 from .affinity import move_memory, pin_self, take_seat
 from .handoff import read_handoff
 from .job import change, inherited_node, job_changes, seat_of
@@ -67,9 +68,12 @@ def put_in_force(
         elif binders and seat.training != mask and openmp.has_started():
             troubles.append(herd_workers(binders, plan.threads, seat.training))
     sizes = pools.resize(sizing_rule(plan.threads, runtimes, troubles), troubles)
+    tuned = mallopt.planned_settings(plan.env) if ADDED in undo_variables else []
+    mallopt.set_parameters(tuned, GLIBC_SETTINGS)
 
     def undo() -> None:
         set_variables(undo_variables)
+        mallopt.set_parameters(tuned, mallopt.NEAREST_TO_DEFAULT)
         if setup.machine.can_pin:
             restore_masks(masks, mask)
             move_memory(seat.node, inherited_node(setup))

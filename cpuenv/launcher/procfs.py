@@ -25,8 +25,8 @@ def parent_of(process: int | str) -> int:
     return int(fields[1]) if fields else 0
 
 
-def is_fork() -> bool:
-    fields = stat_fields(os.getpid())
+def is_fork(process: int | str = "self") -> bool:
+    fields = stat_fields(process)
     return bool(fields and int(fields[6]) & FORKED_WITHOUT_EXEC)
 
 

@@ -111,3 +111,13 @@ def read_binary(path: str) -> Binary:
             return Binary(kind=header[4:6] + header[18:20], loader=loader, needed=needed)
     except (OSError, ValueError, OverflowError, IndexError, struct.error):
         return Binary()
+
+
+def usual_python() -> Program:
+    """Stands in for the command where none is named."""
+    for name in "python", "python3":
+        try:
+            return inspect_program(locate(name))
+        except Failure:
+            continue
+    return inspect_program(sys.executable)

@@ -6,6 +6,7 @@ import os
 
 from ..cpulist import format_list, name_cpus
 from ..errors import BadUsage
+from ..policy.allocator import Software
 from ..policy.plan import Plan
 from ..policy.planner import make_plan
 from ..policy.request import OPTIONS, Request, gather_options, parse_option
@@ -15,7 +16,9 @@ from ..topology.detect import read_machine
 from ..topology.machine import Machine
 from ..topology.root import open_root
 from .handoff import Handoff, read_handoff
+from .program import Program
 from .ranks import Launch, find_launch
+from .software import running_software, software_for
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +34,7 @@ class Setup(Record):
     machine: Machine
     options: dict[str, Any]
     """The Request's fields that are not defaults. Children inherit these."""
+    software: Software
     plan: Plan
     launch: str = ""
     inherited: Handoff | None = None
@@ -46,7 +50,7 @@ class Setup(Record):
     def within(self, cpus: list[int], options: dict[str, Any]) -> Setup:
         """Plan anew, on `cpus` alone."""
         machine = self.machine._replace(allowed=cpus)
-        plan = make_plan(machine, Request(**options), os.environ)
+        plan = make_plan(machine, Request(**options), os.environ, self.software)
         return self._replace(machine=machine, options=options, plan=plan, continues=False)
 
 
@@ -61,8 +65,12 @@ def plan_for(
     maker: str = "run",
     sysroot: str | os.PathLike[str] | None = None,
     mask: list[int] | None = None,
+    program: Program | None = None,
 ) -> Setup:
-    """Plan for this process. `mask` stands in for its own, where a runtime has narrowed that."""
+    """Plan for this process. `mask` stands in for its own, where a runtime has narrowed that.
+
+    `program` is what the process will become, if it does not go on as it is.
+    """
     environ = os.environ
     options = dict(asked)
     machine = read_machine(open_root(sysroot))
@@ -88,7 +96,12 @@ def plan_for(
     if launch and "rank" in options and sysroot is None and machine.allowed == own_mask:
         keep_launchers_binding(launch, own_mask, options, inherited)
 
-    plan = make_plan(machine, Request(**options), environ, pins=maker != "export")
+    request = Request(**({"malloc": "system", **options} if maker == "export" else options))
+    if sysroot is not None or request.malloc == "system":
+        software = Software()
+    else:
+        software = software_for(program, request.malloc) if program else running_software()
+    plan = make_plan(machine, request, environ, software, pins=maker != "export")
     if "sharers" in options:
         kept = f"the launcher bound this rank to {name_cpus(own_mask)}, so that mask is kept"
         plan = plan._replace(notes=[kept, *plan.notes])
@@ -96,6 +109,7 @@ def plan_for(
     return Setup(
         machine=machine,
         options=options,
+        software=software,
         plan=plan,
         launch=mark,
         inherited=inherited,

@@ -6,10 +6,12 @@ from ..errors import BadUsage
 from ..text import counted
 from ..topology.machine import Machine
 from . import counts, variables
+from .allocator import Software, allocator_variables
 from .locality import beside_gpus
 from .plan import Notes, Plan
 from .request import Request
 from .slices import cut_slices, places
+from .waiting import wait_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,7 +19,12 @@ if TYPE_CHECKING:
 
 
 def make_plan(
-    machine: Machine, request: Request, environ: Mapping[str, str], *, pins: bool = True
+    machine: Machine,
+    request: Request,
+    environ: Mapping[str, str],
+    software: Software | None = None,
+    *,
+    pins: bool = True,
 ) -> Plan:
     """Plan for a job that inherits `environ`. Without `pins`, only variables will be set."""
     if request.rank is not None and request.rank >= request.trainers:
@@ -40,11 +47,18 @@ def make_plan(
 
     mask_size = len(cpus if pins else machine.allowed)
     env = variables.count_variables(machine, threads, mask_size, pins, environ)
-    unbound = reason_not_to_bind(machine, request, cpus, room, threads, notes)
+    crowding = find_crowding(machine, request, cpus, room, threads, notes)
+    unbound = "--bind is off" if request.bind == "off" else crowding
     env["KMP_AFFINITY"] = variables.NO_BINDING if unbound else variables.kmp_affinity(machine)
     if unbound:
         notes.reasons.append(f"no thread is bound to a single CPU: {unbound}")
     unset = variables.harmful_variables(threads, environ, notes)
+    for more, fewer in (
+        wait_variables(request.wait, crowding, environ, notes),
+        allocator_variables(request.malloc, software or Software(), environ, notes),
+    ):
+        env.update(more)
+        unset += fewer
     return Plan(
         trainers=request.trainers,
         rank=request.rank,
@@ -91,7 +105,7 @@ def plan_loaders(
     return [sorted(sorted(whole, key=place.__getitem__)[-count:]) for whole in slices]
 
 
-def reason_not_to_bind(
+def find_crowding(
     machine: Machine,
     request: Request,
     cpus: list[int],
@@ -99,6 +113,7 @@ def reason_not_to_bind(
     threads: int,
     notes: Notes,
 ) -> str | None:
+    """Say why threads will not each have a CPU to themselves, if they will not."""
     trainers = request.sharers or request.trainers
     if trainers > len(cpus):
         notes.warnings.append(
@@ -111,10 +126,8 @@ def reason_not_to_bind(
             " so they will take turns"
         )
         return "threads share CPUs"
-    if request.bind == "off":
-        return "--bind is off"
     if machine.quota and machine.quota < len(machine.allowed):
-        return "under a quota, neighbours would pick the same CPUs"
+        return "a quota is smaller than the mask"
     if (request.sharers or 1) > 1:
         return "ranks share CPUs"
     return None

@@ -17,6 +17,8 @@ CHOICES = {
     "cores": ("logical", "physical", "fast"),
     "cpu0": ("auto", "avoid", "use"),
     "bind": ("auto", "off"),
+    "malloc": ("auto", "system", "glibc", "tcmalloc", "jemalloc"),
+    "wait": ("auto", "spin", "sleep"),
 }
 OPTIONS = (*LEAST, "cpus", *CHOICES)
 
@@ -30,6 +32,8 @@ class Request(Record):
     cpu0: str = "auto"
     loaders: int = 0
     bind: str = "auto"
+    malloc: str = "auto"
+    wait: str = "auto"
     sharers: int | None = None
     """For a rank that its launcher has bound: how many ranks share the mask."""
     ceiling: int | None = None

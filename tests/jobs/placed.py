@@ -62,7 +62,8 @@ def main():
 
         cpuenv.apply(trainers=4, rank=2)
     report = {"rank": os.environ.get("LOCAL_RANK"), "start": mask()}
-    fork_hangs = "LD_PRELOAD" not in os.environ  # libgomp cannot run a team again after a fork
+    # libgomp cannot run a team again after a fork.
+    fork_hangs = "omp" not in os.environ.get("LD_PRELOAD", "")
     if "children" in wanted and "late" not in wanted:
         seen["forked early"] = worker("fork")
     report["team"] = team()

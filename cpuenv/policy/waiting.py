@@ -1,0 +1,34 @@
+"""What idle threads do. Spinning is quickest on a CPU of one's own, and ruinous on a shared one."""
+
+from __future__ import annotations
+
+from .plan import Notes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+SET_BY_US = "_CPUENV_WAIT"
+POLICIES = {
+    "sleep": {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "4"},
+    "spin": {"OMP_WAIT_POLICY": "ACTIVE", "KMP_BLOCKTIME": "infinite"},
+}
+VARIABLES = (*POLICIES["sleep"], "GOMP_SPINCOUNT")
+
+
+def wait_variables(
+    wish: str, crowding: str | None, environ: Mapping[str, str], notes: Notes
+) -> tuple[dict[str, str], list[str]]:
+    """Return the variables to set, and those to remove. `crowding` says why CPUs are scarce."""
+    earlier = POLICIES.get(environ.get(SET_BY_US, ""), {})
+    ours = [name for name in earlier if environ.get(name) == earlier[name]]
+    users = [name for name in VARIABLES if name in environ and name not in ours]
+    if wish == "auto" and (users or not crowding):
+        if crowding:
+            notes.reasons.append(f"idle threads wait as your {users[0]} says")
+        return {}, [*ours, SET_BY_US] if earlier else []
+    policy = "sleep" if wish == "auto" else wish
+    why = f": {crowding} (--wait spin turns that off)" if wish == "auto" else ", as asked"
+    notes.reasons.append(f"idle threads {policy}{why}")
+    env = {**POLICIES[policy], SET_BY_US: policy}
+    return env, [name for name in ours + users if name not in env]

@@ -1,0 +1,128 @@
+"""Time launchers against each other, taking turns workload by workload. `make bench` runs it."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from quota import inside, one_cpu_quota
+from rivals import DEFAULT, GLIBC, SITUATIONS, Situation, Unavailable, rival_named
+from workloads import BENCHMARKED
+
+TRAINER = str(Path(__file__).with_name("trainer.py"))
+LONG_RUN = 10
+Result = dict[str, Any]
+
+
+class Team:
+    """A rival's trainers, started once and idle between their turns."""
+
+    def __init__(self, links: list[socket.socket], scratch: Path) -> None:
+        self.links, self.scratch = links, scratch
+
+    def measure(self, workload: str, seconds: float) -> Result:
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        order = {
+            "workload": workload,
+            "folder": folder,
+            "trainers": len(self.links),
+            "seconds": seconds,
+        }
+        for link in self.links:
+            link.sendall(json.dumps(order).encode() + b"\n")
+        if any(link.recv(1) != b"." for link in self.links):
+            raise SystemExit(f"{workload} failed:\n{(self.scratch / 'log').read_text()}")
+        each = [json.loads(path.read_text()) for path in Path(folder).glob("*.json")]
+        means = {key: sum(result[key] for result in each) / len(each) for key in each[0]}
+        return means | {"rate": means["rate"] * len(each)}
+
+
+@contextlib.contextmanager
+def started(rival: str, trainers: int, group: Path | None) -> Iterator[Team]:
+    with contextlib.ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        log = stack.enter_context(open(scratch / "log", "w"))
+        server = stack.enter_context(socket.create_server(f"{scratch}/s", family=socket.AF_UNIX))
+        launchers = []
+        for words in rival_named(rival)(trainers, scratch):
+            command = [*inside(group), *words, TRAINER, f"{scratch}/s"]
+            launchers.append(
+                subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            )
+            stack.callback(stop, launchers[-1])
+        server.settimeout(0.2)
+        links: list[socket.socket] = []
+        while len(links) < trainers:
+            if any(launcher.poll() is not None for launcher in launchers):
+                raise Unavailable("refuses")
+            with contextlib.suppress(TimeoutError):
+                links.append(stack.enter_context(server.accept()[0]))
+        yield Team(links, scratch)
+
+
+def stop(launcher: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(launcher.pid, signal.SIGTERM)
+    launcher.wait()
+
+
+def compare(title: str, situation: Situation, given: argparse.Namespace) -> Iterator[Result]:
+    with contextlib.ExitStack() as stack:
+        try:
+            group = stack.enter_context(one_cpu_quota()) if situation.quota else None
+        except Unavailable as why:
+            yield from (
+                {"rival": rival, "skipped": f"unmeasured: {why}"} for rival in situation.rivals
+            )
+            return
+        teams = {}
+        for rival in situation.rivals:
+            try:
+                teams[rival] = stack.enter_context(started(rival, situation.trainers, group))
+            except Unavailable as why:
+                yield {"rival": rival, "skipped": str(why)}
+        workloads = given.workloads or situation.workloads or BENCHMARKED
+        for round_ in range(given.rounds):
+            print(f"{title}: round {round_ + 1} of {given.rounds}", file=sys.stderr, flush=True)
+            for workload in workloads:
+                for rival in random.sample(list(teams), len(teams)):
+                    measured = teams[rival].measure(workload, given.seconds)
+                    yield {"rival": rival, "workload": workload, **measured}
+        if title == "2 trainers":
+            for rival in teams.keys() & {DEFAULT, GLIBC}:
+                for workload in workloads:
+                    measured = teams[rival].measure(workload, given.seconds * LONG_RUN)
+                    yield {"rival": rival, "workload": workload, "long": True, **measured}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "output", type=Path, help="the file for the results, one JSON object a line"
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.6, help="the length of a measurement")
+    parser.add_argument("--situations", nargs="+", choices=SITUATIONS, default=list(SITUATIONS))
+    parser.add_argument("--workloads", nargs="+")
+    given = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, to remove the cgroup
+    given.output.parent.mkdir(parents=True, exist_ok=True)
+    with given.output.open("w") as output:
+        for title in given.situations:
+            for result in compare(title, SITUATIONS[title], given):
+                print(json.dumps({"situation": title, **result}), file=output, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""The launchers that the benchmark compares, and the situations that it compares them in."""
+
+from __future__ import annotations
+
+import glob
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+PYTHON = sys.executable
+Rival = Callable[[int, Path], list[list[str]]]
+"""Given the trainers and a scratch folder, the commands that a script's path is appended to."""
+
+
+class Unavailable(Exception):
+    pass
+
+
+def no_launcher(trainers: int, scratch: Path) -> list[list[str]]:
+    return [[PYTHON]] * trainers
+
+
+def torchrun(trainers: int, scratch: Path) -> list[list[str]]:
+    # It looks at its workers seldom, so that it does not disturb the other rivals' turns.
+    flags = f"--nproc-per-node {trainers} --monitor-interval 5 --master-addr 127.0.0.1"
+    return [[PYTHON, "-m", "torch.distributed.run", *flags.split(), "--master-port", "29655"]]
+
+
+def run_cpu(trainers: int, *flags: str) -> list[str]:
+    module = "torch.backends.xeon.run_cpu"
+    return [PYTHON, "-m", module, "--disable-numactl", "--ninstances", str(trainers), *flags]
+
+
+def bare_run_cpu(trainers: int, scratch: Path) -> list[list[str]]:
+    return [run_cpu(trainers, "--use-default-allocator", "--disable-iomp")]
+
+
+def equipped_run_cpu(trainers: int, scratch: Path) -> list[list[str]]:
+    tcmalloc = glob.glob("/usr/lib/*/libtcmalloc_minimal.so.4")
+    intel = Path(sys.prefix, "lib/libiomp5.so")
+    if not tcmalloc or not intel.exists():
+        raise Unavailable("tcmalloc or Intel's OpenMP is not installed")
+    (scratch / "libtcmalloc.so").symlink_to(tcmalloc[0])  # the only name that run_cpu knows
+    preload = f"LD_PRELOAD={scratch}/libtcmalloc.so:{intel}"
+    return [["env", preload, *run_cpu(trainers, "--enable-tcmalloc")]]
+
+
+def cpuenv(flags: str = "") -> Rival:
+    def commands(trainers: int, scratch: Path) -> list[list[str]]:
+        spawn = ["--trainers", str(trainers), "--spawn"] if trainers > 1 else []
+        return [[PYTHON, "-m", "cpuenv", "run", *spawn, *flags.split(), "--", PYTHON]]
+
+    return commands
+
+
+NONE, TORCHRUN, BARE, EQUIPPED = "no launcher", "torchrun", "run_cpu", "run_cpu, equipped"
+DEFAULT, GLIBC = "cpuenv", "cpuenv, no library"
+RIVALS: dict[str, Rival] = {
+    NONE: no_launcher,
+    TORCHRUN: torchrun,
+    BARE: bare_run_cpu,
+    EQUIPPED: equipped_run_cpu,
+    DEFAULT: cpuenv(),
+    GLIBC: cpuenv("--malloc glibc"),
+}
+
+
+@dataclass(frozen=True)
+class Situation:
+    trainers: int
+    rivals: tuple[str, ...]
+    """The first is the baseline. A name that starts with `--` is cpuenv with those flags."""
+    quota: bool = False
+    workloads: tuple[str, ...] | None = None
+
+
+def rival_named(name: str) -> Rival:
+    return cpuenv(name) if name.startswith("--") else RIVALS[name]
+
+
+FEW = ("dssm", "mlp", "sklearn")
+SITUATIONS = {
+    "1 trainer": Situation(1, (*RIVALS, "--cpu0 avoid")),
+    "2 trainers": Situation(2, (*RIVALS, "--malloc jemalloc")),
+    "4 trainers": Situation(4, (NONE, TORCHRUN, BARE, EQUIPPED, DEFAULT)),
+    "1 trainer, quota": Situation(1, (NONE, TORCHRUN, EQUIPPED, DEFAULT), quota=True),
+    "2 trainers, quota": Situation(2, (NONE, TORCHRUN, DEFAULT), quota=True),
+    "waiting, own CPUs": Situation(1, (DEFAULT, "--wait sleep"), workloads=FEW),
+    "waiting, shared CPUs": Situation(
+        2, ("--threads 2 --wait spin", "--threads 2 --wait sleep"), workloads=FEW
+    ),
+    "waiting, quota": Situation(
+        1, ("--threads 2 --wait spin", "--threads 2 --wait sleep"), quota=True, workloads=FEW
+    ),
+}
