@@ -6,10 +6,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from os import PathLike
+    from typing import TypeVar
 
+    from .doctor.steps import Watched
     from .launcher.inprocess import AppliedPlan
     from .policy.plan import Plan
     from .topology.machine import Machine
+
+    Batch = TypeVar("Batch")
 
 
 def detect(*, sysroot: str | PathLike[str] | None = None) -> Machine:
@@ -79,3 +83,17 @@ def worker_init(worker_id: int = 0) -> None:
     from .launcher.workers import become_loader
 
     become_loader()
+
+
+def watch(loader: Iterable[Batch], *, tune: bool = False) -> Watched[Batch]:
+    """Wrap a loader, and report on stderr how each pass divides into waiting and computing.
+
+    With `tune`, try several thread counts over the first steps, and keep the fastest.
+    """
+    from .doctor.steps import watched
+
+    if not tune:
+        return watched(loader, lambda: None)
+    from .tune.live import live_tuner
+
+    return watched(loader, live_tuner)

@@ -1,0 +1,99 @@
+"""Read the kernel's running totals for threads, CPUs and cgroups."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from ..launcher import procfs
+from ..topology.root import LiveRoot
+
+TICK = 1 / os.sysconf("SC_CLK_TCK") if hasattr(os, "sysconf") else 0.01
+
+
+class Totals(NamedTuple):
+    """One thread's. Times are in seconds."""
+
+    running: float = 0.0
+    queued: float = 0.0
+    in_kernel: float = 0.0
+    blocked: float = 0.0
+    faults: int = 0
+    read: int = 0
+    written: int = 0
+    disk_read: int = 0
+    disk_written: int = 0
+
+
+class Reading(NamedTuple):
+    pid: int
+    name: str
+    state: bytes
+    mask: tuple[int, ...]
+    seen_on: frozenset[int]
+    schedule: bytes
+    totals: Totals
+
+
+def named_numbers(text: bytes) -> dict[bytes, int]:
+    rows = (line.split() for line in text.splitlines())
+    return {row[0].rstrip(b":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
+
+
+def read_thread(pid: int, tid: int, last: Reading | None, elapsed: float) -> Reading | None:
+    """`elapsed` is the time since `last`, for what the kernel shows only as a state."""
+    task = f"{pid}/task/{tid}"
+    schedule = procfs.read(task, "schedstat")
+    times = [int(field) / 1e9 for field in schedule.split()[:2]]
+    if last and last.state == b"S" and schedule == last.schedule and any(times):
+        return last  # it slept throughout, as most threads do
+    front, _, back = procfs.read(task, "stat").rpartition(b")")
+    fields = back.split()
+    if len(fields) < 37:
+        return None
+    state, before = fields[0], last.totals if last else Totals()
+    if not any(times):  # no scheduler statistics: estimate from the state
+        running = (int(fields[11]) + int(fields[12])) * TICK
+        runnable = before.running + before.queued + elapsed * (state == b"R")
+        times = [running, runnable - running if last else 0.0]
+    io = named_numbers(procfs.read(task, "io"))
+    moved = (
+        io.get(key, old)
+        for key, old in zip((b"rchar", b"wchar", b"read_bytes", b"write_bytes"), before[5:])
+    )
+    totals = Totals(
+        times[0],
+        times[1],
+        int(fields[12]) * TICK,
+        before.blocked + elapsed * (state == b"D"),
+        int(fields[7]) + int(fields[9]),
+        *moved,
+    )
+    mask = tuple(procfs.mask_of(tid)) or (last.mask if last else ())
+    seen_on = (last.seen_on if last and last.mask == mask else frozenset()) | {int(fields[36])}
+    return Reading(
+        pid, os.fsdecode(front.partition(b"(")[2]), state, mask, seen_on, schedule, totals
+    )
+
+
+def read_cpus() -> dict[int, tuple[int, int, int, int]]:
+    """Return each CPU's ticks: all, idle, in the kernel, and in interrupts."""
+    ticks = {}
+    for name, *fields in map(bytes.split, filter(None, procfs.read(".", "stat").splitlines())):
+        if name.startswith(b"cpu") and name[3:].isdigit() and len(fields) >= 7:
+            user, nice, kernel, idle, iowait, hard, soft = map(int, fields[:7])
+            everything = user + nice + kernel + idle + iowait + hard + soft
+            ticks[int(name[3:])] = everything, idle + iowait, kernel, hard + soft
+    return ticks
+
+
+def read_throttling(folder: str) -> tuple[int, int, float]:
+    """Return a group's periods, its throttled periods, and the seconds that it was stopped."""
+    stat = named_numbers(LiveRoot().read_bytes(f"{folder}/cpu.stat") or b"")
+    stopped = stat.get(b"throttled_usec", 0) / 1e6 + stat.get(b"throttled_time", 0) / 1e9
+    return stat.get(b"nr_periods", 0), stat.get(b"nr_throttled", 0), stopped
+
+
+def read_huge_faults() -> int:
+    after = procfs.read(".", "vmstat").partition(b"\nthp_fault_alloc ")[2].split(None, 1)
+    return int(after[0]) if after else 0

@@ -1,0 +1,120 @@
+"""Apply a plan's CPUs to a job that is already running."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+
+from ..cpulist import format_list, name_cpus
+from ..errors import Failure
+from ..launcher import procfs
+from ..launcher.affinity import move_threads
+from ..launcher.job import seat_of
+from ..launcher.ranks import find_launch
+from ..launcher.resolve import Setup
+from ..launcher.tree import ProcessTree, require_process
+from ..policy.allocator import Software
+from ..policy.planner import make_plan
+from ..policy.request import Request, gather_options
+from ..text import counted
+from ..topology.cgroups import read_cpuset
+from ..topology.detect import read_machine
+from ..topology.root import LiveRoot
+from .sampler import Sampler
+
+LOOK_SECONDS = 0.5
+FIXED_AT_START = ("threads", "bind", "malloc", "wait")
+Masks = dict[int, dict[int, list[int]]]
+"""By process, then by thread."""
+
+
+def plan_for_job(pid: int, given: Mapping[str, object]) -> Setup:
+    """Plan from the CPUs that the job or this shell may use: its own mask may be the fault."""
+    asked = gather_options(given, os.environ)
+    require_process(pid, status=1)
+    members = ProcessTree(pid).refresh()
+    machine = read_machine(LiveRoot(), str(pid))
+    masks = (procfs.mask_of(tid) for member in members for tid in procfs.thread_ids(member))
+    reach = set(procfs.mask_of(0)).union(*masks)
+    machine = machine._replace(
+        allowed=sorted(reach.intersection(read_cpuset(LiveRoot(), str(pid)) or reach))
+    )
+    launches = filter(None, (find_launch(procfs.environment_at_exec(member)) for member in members))
+    trainers = max((launch.size or launch.rank + 1 for launch in launches), default=1)
+    options = {"trainers": trainers, **{n: v for n, v in asked.items() if n not in FIXED_AT_START}}
+    plan = make_plan(machine, Request(**options, malloc="system", wait="spin"), {})
+    unused = [
+        f"--{name} cannot change in a running job" for name in asked if name in FIXED_AT_START
+    ]
+    plan = plan._replace(
+        env={},
+        notes=[n for n in plan.notes if "CPU0" in n or "GPU" in n],
+        warnings=plan.warnings + unused,
+    )
+    return Setup(machine=machine, options=options, software=Software(), plan=plan)
+
+
+def cpus_for(pid: int, setup: Setup) -> list[int]:
+    rank, launch = setup.plan.rank, find_launch(procfs.environment_at_exec(pid))
+    if rank is None and launch and launch.rank < setup.plan.trainers:
+        rank = launch.rank
+    seat = seat_of(setup, rank)
+    return (
+        seat.loading if seat.loading and procfs.name_of(pid) == "pt_data_worker" else seat.training
+    )
+
+
+def refuse_a_squeeze(pid: int, setup: Setup) -> None:
+    sampler = Sampler(pid)
+    sampler.follow(lambda pause: bool(time.sleep(pause)), LOOK_SECONDS)  # type: ignore[func-returns-value]
+    window = sampler.window()
+    crowds: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
+    for thread in window.busy if window else ():
+        crowds.setdefault(tuple(cpus_for(thread.pid, setup)), []).append(thread.mask)
+    for cpus, masks in crowds.items():
+        held = set().union(*masks)
+        if len(cpus) < min(len(masks), len(held)):
+            hint = ", keep CPU0 with --cpu0 use" if held - set(cpus) == {0} else ""
+            raise Failure(
+                f"that would squeeze {counted(len(masks), 'busy thread')} onto {name_cpus(cpus)};"
+                " pools cannot be resized from outside, and spinning threads that share a CPU can"
+                f" be many times slower. Restart the job under `cpuenv run`{hint}, or add --force"
+            )
+
+
+def pin_job(pid: int, setup: Setup) -> Masks:
+    """Move the whole tree, or nothing. Return the masks that it had."""
+    tree, before = ProcessTree(pid), Masks()
+    for _ in range(10):  # children that start meanwhile may have inherited the old mask
+        fresh = [member for member in tree.refresh() if member not in before]
+        for member in fresh:
+            before[member] = {tid: procfs.mask_of(tid) for tid in procfs.thread_ids(member)}
+            try:
+                move_threads(cpus_for(member, setup), member)
+            except OSError as error:
+                restore(before)
+                raise Failure(
+                    f"cannot pin process {member}: {error.strerror}; nothing was changed"
+                ) from None
+        if not fresh:
+            break
+    return before
+
+
+def restore(before: Masks) -> None:
+    for masks in before.values():
+        for tid, mask in masks.items():
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(tid, mask)
+
+
+def undo_commands(before: Masks) -> list[str]:
+    commands = []
+    for pid, masks in before.items():
+        if main := masks.get(pid):
+            commands.append(f"taskset -a -c -p {format_list(main)} {pid}")
+            odd = {tid: mask for tid, mask in masks.items() if mask and mask != main}
+            commands += (f"taskset -c -p {format_list(mask)} {tid}" for tid, mask in odd.items())
+    return commands

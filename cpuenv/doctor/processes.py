@@ -1,0 +1,76 @@
+"""Read the facts about a process that are not counters."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from ..launcher import openmp, procfs
+from ..launcher.ranks import find_launch
+from ..policy.allocator import other_allocator
+from ..policy.variables import BINDING_VARIABLES, COUNT_VARIABLES, OVERRIDING
+from ..policy.waiting import VARIABLES as WAIT_VARIABLES
+from .samples import Process
+
+# The only variables that a report may show. Whole names, since a prefix could match a secret.
+SHOWN = {
+    *COUNT_VARIABLES,
+    *BINDING_VARIABLES,
+    *OVERRIDING,
+    *WAIT_VARIABLES,
+    *("KMP_AFFINITY", "OMP_DYNAMIC", "MKL_DYNAMIC", "OMP_THREAD_LIMIT", "NUMEXPR_MAX_THREADS"),
+    *("GLIBC_TUNABLES", "MALLOC_CONF", "MALLOC_ARENA_MAX", "THP_MEM_ALLOC_ENABLE"),
+    *("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"),
+}
+GPU_DEVICE = re.compile(r"/dev/(nvidia\d|nvidia-uvm|kfd|dri/renderD|accel|dxg)")
+
+
+def shown_settings(environ: Mapping[str, str]) -> dict[str, str]:
+    settings = {name: environ[name] for name in sorted(SHOWN.intersection(environ))}
+    if allocator := other_allocator(openmp.preloads(environ)):
+        settings["LD_PRELOAD"] = allocator
+    return settings
+
+
+def holds_gpu(pid: int) -> bool:
+    for descriptor in procfs.numbered(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            if GPU_DEVICE.match(os.readlink(f"/proc/{pid}/fd/{descriptor}")):
+                return True
+    return False
+
+
+def memory_by_node(pid: int) -> dict[int, int]:
+    """Count anonymous memory only: libraries lie wherever they were first read."""
+    sizes: Counter[int] = Counter()
+    for line in procfs.read(pid, "numa_maps").splitlines():
+        if b" anon=" in line and (page := re.search(rb"kernelpagesize_kB=(\d+)", line)):
+            for node, pages in re.findall(rb" N(\d+)=(\d+)", line):
+                sizes[int(node)] += int(pages) * int(page[1]) << 10
+    return dict(sizes)
+
+
+def read_process(pid: int, parent: int, with_nodes: bool) -> Process | None:
+    """Return None for one that has ended, so that what was read earlier stands."""
+    environ, libraries = procfs.environment_at_exec(pid), procfs.loaded_libraries(pid)
+    is_readable = os.access(f"/proc/{pid}/environ", os.R_OK)
+    launch = find_launch(environ)
+    details = holds_gpu(pid), memory_by_node(pid) if with_nodes else {}
+    command = tuple(os.fsdecode(procfs.read(pid, "cmdline")).removesuffix("\0").split("\0"))
+    if command == ("",):
+        return None
+    return Process(
+        pid=pid,
+        parent=parent,
+        name=procfs.name_of(pid),
+        command=command,
+        settings=shown_settings(environ) if is_readable else None,
+        rank=launch.rank if launch else None,
+        is_worker=procfs.is_fork(pid) or "--multiprocessing-fork" in command,
+        runtimes=openmp.runtimes_among(libraries),
+        holds_gpu=details[0],
+        memory_by_node=details[1],
+    )

@@ -1,0 +1,122 @@
+"""What was seen of a job over a stretch of time. Loads are in CPUs: 1.0 is one CPU kept busy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+BUSY = 0.2
+
+
+@dataclass(frozen=True)
+class Thread:
+    pid: int
+    tid: int
+    mask: tuple[int, ...]
+    name: str = ""
+    running: float = 0.0
+    queued: float = 0.0
+    """Ready to run, but without a CPU. That includes being throttled."""
+    in_kernel: float = 0.0
+    blocked: float = 0.0
+    """In uninterruptible sleep, which is mostly disk or network-disk I/O."""
+    seen_on: tuple[int, ...] = ()
+    faults: int = 0
+    read: int = 0
+    """Bytes through read(), from files, pipes or the page cache."""
+    written: int = 0
+    disk_read: int = 0
+    disk_written: int = 0
+
+    @property
+    def demand(self) -> float:
+        return self.running + self.queued
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int = 0
+    name: str = ""
+    command: tuple[str, ...] = ()
+    settings: dict[str, str] | None = None
+    """Its thread and allocator variables at exec, or None if they cannot be read."""
+    rank: int | None = None
+    is_worker: bool = False
+    """Forked, or started by multiprocessing."""
+    runtimes: dict[str, str] = field(default_factory=dict)
+    holds_gpu: bool = False
+    memory_by_node: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cpu:
+    busy: float = 0.0
+    kernel: float = 0.0
+    interrupts: float = 0.0
+
+
+@dataclass(frozen=True)
+class Throttling:
+    quota: float
+    periods: float
+    """The share of the scheduler's periods in which the group was stopped."""
+    stalled: float
+
+
+@dataclass(frozen=True)
+class Window:
+    seconds: float
+    threads: list[Thread]
+    processes: dict[int, Process]
+    """The job's first process comes first."""
+    cpus: dict[int, Cpu]
+    """The CPUs of the job's cpuset, with everyone's load."""
+    nodes: dict[int, list[int]] = field(default_factory=dict)
+    quota: float | None = None
+    throttling: Throttling | None = None
+    huge_faults: int = 0
+    """Of the whole machine."""
+    is_running: bool = True
+    parts: list[Window] = field(default_factory=list)
+    """The same stretch in pieces, to tell a lasting state from a phase."""
+
+    @cached_property
+    def busy(self) -> list[Thread]:
+        busy = (thread for thread in self.threads if thread.demand + thread.blocked >= BUSY)
+        return sorted(busy, key=lambda thread: -thread.demand)
+
+    @cached_property
+    def by_process(self) -> dict[int, list[Thread]]:
+        threads: dict[int, list[Thread]] = {}
+        for thread in self.threads:
+            threads.setdefault(thread.pid, []).append(thread)
+        return threads
+
+    @cached_property
+    def working(self) -> list[Process]:
+        """The processes that do the work, as opposed to shells and launchers."""
+        return [
+            self.processes[pid]
+            for pid, threads in self.by_process.items()
+            if sum(thread.demand + thread.blocked for thread in threads) >= BUSY
+        ]
+
+    @cached_property
+    def mask(self) -> set[int]:
+        masks = {thread.mask for process in self.working for thread in self.by_process[process.pid]}
+        return set().union(*masks)
+
+    def idle(self, cpus: set[int]) -> float:
+        return sum(1 - self.cpus[cpu].busy for cpu in cpus if cpu in self.cpus)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    evidence: str
+    fix: str
+    """A command, or a line of Python, to paste."""
+    advice: str = ""
+    severity: float = 0.5
+    """Roughly the share of the job's speed that is lost."""
