@@ -12,7 +12,7 @@ from .. import __version__
 from ..errors import Failure, say
 
 # Each command lives in the module of its name, which is imported only when it is needed.
-COMMANDS = ("run", "export", "show", "doctor", "pin", "capture")
+COMMANDS = ("run", "export", "show", "doctor", "pin", "tune", "capture")
 INTERRUPTED = 130
 
 
@@ -45,6 +45,7 @@ def cpuenv(context: click.Context) -> None:
       cpuenv show --trainers 4
       eval $(cpuenv export 4)
       cpuenv doctor 4321
+      cpuenv tune -- python train.py
 
     \b
     Tab completion (also zsh_source and fish_source):
