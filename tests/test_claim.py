@@ -88,3 +88,9 @@ def test_scattered_free_cpus_serve_when_no_slice_is_free(tmp_path):
     setup = resolve({"trainers": 4, "cpu0": "use"}, sysroot=write(tmp_path, server(2, 4, 2)))
     assert next(offers(setup, {1, 2, 3, 4, 5, 9})) == [2, 3, 4, 5]
     assert not list(offers(setup, {1, 2, 3}))
+
+
+def test_a_slice_that_spans_nodes_is_offered_last(tmp_path):
+    setup = resolve({"trainers": 3}, sysroot=write(tmp_path, server(2, 4, 2)))
+    offered = offers(setup, set(setup.plan.cpus))
+    assert [len({cpu // 8 for cpu in next(offered)}) for _ in range(3)] == [1, 1, 2]

@@ -114,7 +114,12 @@ class Sampler:
         if len(kept) < 2:
             return None
         cuts = sorted({round(part * (len(kept) - 1) / PARTS) for part in range(PARTS + 1)})
-        parts = [self.between(kept[start], kept[end]) for start, end in itertools.pairwise(cuts)]
+        # A sliver would show little but the cost of the samples at its ends.
+        shortest = (kept[-1].time - kept[0].time) / PARTS / 3
+        ends = itertools.pairwise(kept[cut] for cut in cuts)
+        parts = [
+            self.between(start, end) for start, end in ends if end.time - start.time >= shortest
+        ]
         return dataclasses.replace(
             self.between(kept[0], kept[-1]), parts=parts, is_running=is_running
         )

@@ -71,13 +71,14 @@ def offers(setup: Setup, free: set[int]) -> Iterator[list[int]]:
     slices = [[cpu] for cpu in plan.cpus] if plan.trainers > len(plan.cpus) else plan.slices
     gpus = visible_gpus(machine, os.environ, Notes())
     near = set(gpus[0].cpus) if len(gpus) == 1 else set()
-    yield from filter(free.issuperset, sorted(slices, key=near.isdisjoint))
+    place, core_of = places(machine, plan.cpus), index_of(machine.cores)
+
+    def drawbacks(cpus: list[int]) -> tuple[bool, int]:
+        return near.isdisjoint(cpus), len({place[cpu][0] for cpu in cpus})
+
+    yield from sorted(filter(free.issuperset, slices), key=drawbacks)
     # Jobs of other sizes cut the machine elsewhere. Prefer one node, and cores that are all free.
-    size, place, core_of = (
-        min(map(len, slices)),
-        places(machine, plan.cpus),
-        index_of(machine.cores),
-    )
+    size = min(map(len, slices))
     busy_cores = {core_of[cpu] for cpu in plan.cpus if cpu not in free}
     ordered = sorted(free, key=lambda cpu: (core_of[cpu] in busy_cores, place[cpu], cpu))
     for cpus in *group_by(ordered, lambda cpu: place[cpu][0]), ordered:

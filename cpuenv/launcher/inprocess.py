@@ -13,7 +13,7 @@ from . import mallopt, openmp, pools, procfs
 from .affinity import move_memory, pin_self, take_seat
 from .handoff import read_handoff
 from .job import change, inherited_node, job_changes, seat_of
-from .offspring import guard_offspring, hook_is_on
+from .offspring import STARTED_ON_OLD_MASK, guard_offspring, hook_is_on, marks
 from .resolve import Setup, resolve
 
 TYPE_CHECKING = False
@@ -122,6 +122,7 @@ def herd_workers(binders: list[str], threads: int, cpus: list[int]) -> str:
     So start the workers now, and move them. Restarting the runtime with omp_pause_resource_all
     would cure more, but the next fork then deadlocks.
     """
+    marks().add(STARTED_ON_OLD_MASK)
     if "KMP_INIT_AT_FORK" not in os.environ:  # with that off, workers make a forked child hang
         for path in binders:
             try:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 NO_BINDING = "none"  # as in policy.variables, which takes too long to import
+STARTED_ON_OLD_MASK = "late"  # a mark: Intel's or LLVM's runtime started before apply()
 
 
 def hook_is_on() -> bool:
@@ -30,11 +31,15 @@ def stop_binding(handoff: "Handoff | None") -> bool:
     return False
 
 
-def is_first(guard: str) -> bool:
+def marks() -> "set[str]":
     # On `sys`, because the start-up hook's copy of this module and cpuenv's own must agree.
-    installed: set[str] = vars(sys).setdefault("_cpuenv_guards", set())
-    known = guard in installed
-    installed.add(guard)
+    shared: set[str] = vars(sys).setdefault("_cpuenv_marks", set())
+    return shared
+
+
+def is_first(guard: str) -> bool:
+    known = guard in marks()
+    marks().add(guard)
     return not known
 
 
@@ -77,6 +82,7 @@ class ForkGuard:
     def __init__(self) -> None:
         self.mask: set[int] = set()
         self.paused: Handoff | None = None
+        self.replaced: str | None = None
 
     def before(self) -> None:
         handoff = read_handoff(os.environ)
@@ -85,12 +91,23 @@ class ForkGuard:
             self.mask = os.sched_getaffinity(0) if handoff else set()
         except OSError:
             self.mask = set()
+        self.replaced = None
+        if self.mask and STARTED_ON_OLD_MASK in marks() and "KMP_AFFINITY" in os.environ:
+            # It would go back to the mask that it first saw. Give it one place: the whole seat.
+            self.replaced, cpus = os.environ["KMP_AFFINITY"], ",".join(map(str, self.mask))
+            os.environ["KMP_AFFINITY"] = f"granularity=fine,proclist=[{{{cpus}}}],explicit"
+
+    def restore_binding(self) -> None:
+        if self.replaced is not None:
+            os.environ["KMP_AFFINITY"] = self.replaced
 
     def in_parent(self) -> None:
+        self.restore_binding()
         if self.paused:
             os.environ["KMP_AFFINITY"] = self.paused.binding
 
     def in_child(self) -> None:
+        self.restore_binding()
         if self.paused and len(self.mask) == 1 < len(self.paused.seat.training):
             from .openmp import binders
 

@@ -52,7 +52,7 @@ def users_own(environ: Mapping[str, str]) -> dict[str, str]:
     if added:
         for name in TUNABLES, PRELOAD:
             own[name] = ":".join(entry for entry in entries(environ, name) if entry not in added)
-        for name in TUNABLES, PRELOAD, ADDED, *added:
+        for name in (TUNABLES, PRELOAD, ADDED, *added):
             if name not in (TUNABLES, PRELOAD) or not own[name]:
                 own.pop(name, None)
     return own

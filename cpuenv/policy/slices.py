@@ -147,5 +147,5 @@ def cut_slices(
             core.size, core.worth = 1, min(core.worth, 1)
     slices = cut(cores, trainers, need) or cut(singles, trainers, need)
     assert slices is not None, "the caller asks for no more than there is"
-    slices.sort(key=lambda piece: min((place[cpu], cpu) for cpu in piece.cpus))
-    return [sorted(kept.intersection(piece.cpus)) for piece in slices]
+    lists = (sorted(kept.intersection(piece.cpus)) for piece in slices)
+    return sorted(lists, key=lambda cpus: min((place[cpu], cpu) for cpu in cpus))
