@@ -139,14 +139,18 @@ def test_real_mpirun(job):
 @slow
 @needs("srun")
 def test_real_srun(job):
+    srun = "srun --immediate=20"
     out = boot(
         {
             "start": f"{JOBS}/slurm.sh >/dev/null 2>&1",
-            "bound": f"srun -n 4 -c 4 --cpu-bind=cores -m block:block cpuenv run -q -- {job}",
-            "none": f"srun -n 4 -c 4 --cpu-bind=none cpuenv run -q -- {job}",
-            "one task": f"srun -n 1 -c 16 cpuenv run -q --trainers 4 --spawn -- {job}",
+            "default": f"{srun} -n 4 -c 4 cpuenv run -q -- {job}",
+            "bound": f"{srun} -n 4 -c 4 --cpu-bind=cores -m block:block cpuenv run -q -- {job}",
+            "none": f"{srun} -n 4 -c 4 --cpu-bind=none cpuenv run -q -- {job}",
+            "one task": f"{srun} -n 1 -c 16 cpuenv run -q --trainers 4 --spawn -- {job}",
         }
     )
+    by_default = [cpu for report in trainers_in(out["default"]) for cpu in report["start"]]
+    assert sorted(by_default) == ALL_BUT_0
     bound = trainers_in(out["bound"])
     assert [report["start"] for report in bound] == quarters("adjacent")
     assert [len(report["team"]) for report in bound] == [3, 4, 4, 4]
