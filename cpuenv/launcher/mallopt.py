@@ -8,12 +8,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-PARAMETERS = {"mxfast": 1, "trim_threshold": -1, "top_pad": -2, "mmap_threshold": -3}
+PARAMETERS = {"mxfast": 1, "trim_threshold": -1, "mmap_threshold": -3}
 # Once set, the thresholds never adapt again. These are the highest that they would adapt to.
 NEAREST_TO_DEFAULT = {
     "mxfast": 128,
     "trim_threshold": 64 << 20,
-    "top_pad": 128 << 10,
     "mmap_threshold": 32 << 20,
 }
 

@@ -17,9 +17,11 @@ TORCH_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 AUTO_LIBRARIES = ("tcmalloc",)
 ALLOCATOR_NAMES = ("malloc", "libasan", "libtsan", "liblsan", "libhoard", "libscudo")
 GLIBC_SETTINGS = {
-    "mmap_threshold": 32 << 20,
+    "mmap_threshold": 32 << 20,  # more fragments the heap, and glibc before 2.35 rejects it
     "trim_threshold": 1 << 30,
+    # Small cached blocks sit between freed tensors, and keep those from merging.
     "mxfast": 0,
+    "tcache_count": 0,
 }
 OLD_VARIABLES = {
     "mmap_threshold": "MALLOC_MMAP_THRESHOLD_",

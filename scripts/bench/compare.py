@@ -72,8 +72,10 @@ def started(rival: str, trainers: int, group: Path | None) -> Iterator[Team]:
 
 
 def stop(launcher: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(launcher.pid, signal.SIGTERM)
+    for number in signal.SIGTERM, signal.SIGKILL:  # run_cpu can hang in its SIGTERM handler
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(launcher.pid, number)
+            launcher.wait(10)
     launcher.wait()
 
 
@@ -111,8 +113,8 @@ def main() -> None:
     parser.add_argument(
         "output", type=Path, help="the file for the results, one JSON object a line"
     )
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.6, help="the length of a measurement")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a measurement")
     parser.add_argument("--situations", nargs="+", choices=SITUATIONS, default=list(SITUATIONS))
     parser.add_argument("--workloads", nargs="+")
     given = parser.parse_args()
