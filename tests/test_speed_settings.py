@@ -42,6 +42,7 @@ def variables(wish="auto", environ=None, **facts):
     [
         ([CPUENV, "run"], ""),
         ([CPUENV, "run", "--malloc", "glibc"], ""),
+        pytest.param([CPUENV, "run", "--malloc", "jemalloc"], "", marks=needs_allocators),
         ([], "import cpuenv; cpuenv.apply()"),
     ],
 )

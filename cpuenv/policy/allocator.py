@@ -28,7 +28,8 @@ OLD_VARIABLES = {
     "trim_threshold": "MALLOC_TRIM_THRESHOLD_",
 }
 FIRST_WITH_TUNABLES, FIRST_WITH_HUGETLB = (2, 26), (2, 35)
-JEMALLOC_SETTINGS = "oversize_threshold:0,dirty_decay_ms:30000"
+# With any finite decay, jemalloc 5.3.0 purges blocks over 8 MiB at once, whatever the threshold.
+JEMALLOC_SETTINGS = "oversize_threshold:0,dirty_decay_ms:-1"
 
 
 class Software(Record):

@@ -82,10 +82,13 @@ def rival_named(name: str) -> Rival:
 FEW = ("dssm", "mlp", "sklearn")
 SITUATIONS = {
     "1 trainer": Situation(1, (*RIVALS, "--cpu0 avoid")),
-    "2 trainers": Situation(2, (*RIVALS, "--malloc jemalloc")),
+    "2 trainers": Situation(2, tuple(RIVALS)),
     "4 trainers": Situation(4, (NONE, TORCHRUN, BARE, EQUIPPED, DEFAULT)),
     "1 trainer, quota": Situation(1, (NONE, TORCHRUN, EQUIPPED, DEFAULT), quota=True),
     "2 trainers, quota": Situation(2, (NONE, TORCHRUN, DEFAULT), quota=True),
+    "allocators, 2 trainers": Situation(
+        2, tuple(f"--malloc {name}" for name in ("system", "glibc", "tcmalloc", "jemalloc"))
+    ),
     "waiting, own CPUs": Situation(1, (DEFAULT, "--wait sleep"), workloads=FEW),
     "waiting, shared CPUs": Situation(
         2, ("--threads 2 --wait spin", "--threads 2 --wait sleep"), workloads=FEW
