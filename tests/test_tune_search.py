@@ -132,3 +132,13 @@ def test_the_interval_agrees_with_scipy():
 )
 def test_metrics_as_programs_print_them(pattern, line, numbers):
     assert numbers_in(line, compile_metric(pattern)) == numbers
+
+
+def test_a_large_gain_is_followed_through_heavy_noise():
+    def cost(plan):
+        return 1.0 if plan.threads == 1 else 1.3
+
+    found = [search(cost, machine_of(server(1, 2, 1)), 0.2, seed) for seed in range(40)]
+    led = [each for each in found if each.best.setup.plan.threads == 1]
+    assert len(led) >= 20
+    assert sum(each.winner is not None for each in led) >= 0.8 * len(led)

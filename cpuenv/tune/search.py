@@ -13,7 +13,8 @@ from .statistics import Gain
 
 MOST_RACE_RUNS = 3
 # The interval is looked at only after these numbers of pairs: each look is a chance to be fooled.
-LOOKS = (4, 8)
+# Each number comes with the least gain that is worth going on for.
+LOOKS = {4: statistics.LEAST_GAIN, 8: 1.1, 24: math.inf}
 FEWEST_PAIRS = 3
 
 
@@ -116,7 +117,7 @@ class Search:
 
     def race(self, challengers: list[Candidate]) -> None:
         """Run all once. Then rerun, in turn with the holder, only those that might beat it."""
-        reserve = 2 * LOOKS[0]
+        reserve = 2 * min(LOOKS)
         for candidate in challengers:
             if not candidate.scores and not candidate.failure:
                 self.attempt(candidate, reserve)
@@ -149,7 +150,7 @@ class Search:
         """The runs that picked the best flatter it, so only fresh ones may show a gain."""
         fresh: dict[Candidate, list[float]] = {self.default: [], self.best: []}
         try:
-            for pair in range(1, LOOKS[-1] + 1):
+            for pair in range(1, max(LOOKS) + 1):
                 for candidate in list(fresh)[:: 1 if pair % 2 else -1]:  # ABBA cancels a drift
                     score = self.attempt(candidate)
                     if score is None:
@@ -158,7 +159,7 @@ class Search:
                     fresh[candidate].append(score)
                 if pair in LOOKS:
                     self.gain = statistics.gain(fresh[self.best], fresh[self.default])
-                    if self.gain.is_clear or self.gain.ratio < statistics.LEAST_GAIN:
+                    if self.gain.is_clear or self.gain.ratio < LOOKS[pair]:
                         return
         except OutOfTime:
             self.ran_out_of_time = True
