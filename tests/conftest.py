@@ -17,6 +17,10 @@ SETTINGS = re.compile(
 for name in [*filter(SETTINGS.match, os.environ), "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"]:
     os.environ.pop(name, None)
 os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+# Under `&` or nohup these are ignored, and the tests' processes would inherit that.
+for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

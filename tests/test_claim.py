@@ -53,7 +53,7 @@ def test_waits_says_for_whom_and_starts_when_the_holder_dies(start):
     for job in waiter, quitter:
         assert f"waiting for CPUs held by pid {holder.pid}" in job.stderr.readline()
     quitter.send_signal(signal.SIGINT)
-    assert (quitter.wait(), quitter.stdout.read()) == (130, "")
+    assert (quitter.wait(60), quitter.stdout.read()) == (130, "")
     holder.kill()  # its child lives on, and must not keep the claim
     assert waiter.communicate(timeout=60)[0] == "ran\n"
 
