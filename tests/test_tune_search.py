@@ -110,6 +110,19 @@ def test_a_short_budget_is_kept_and_still_confirms_if_it_can(budget):
     assert (found.winner is not None) == (budget == 90)
 
 
+def test_a_gain_that_is_clear_as_the_budget_ends_asks_for_no_more_time():
+    def cost(plan):
+        return 1.0 if plan.threads == 1 else 1.3
+
+    whole = [search(cost, noise=0.15, seed=seed) for seed in range(10)]
+    seed, longest = max(enumerate(whole), key=lambda pair: len(pair[1].trials))
+    budget = sum(trial.seconds for _, trial in longest.trials[:-2])
+    found = search(cost, noise=0.15, seed=seed, budget=budget)
+    assert len(found.trials) < len(longest.trials)
+    assert found.winner.setup.plan.threads == 1
+    assert not found.ran_out_of_time
+
+
 def test_the_interval_agrees_with_scipy():
     from scipy import stats
 

@@ -162,6 +162,6 @@ class Search:
                     if self.gain.is_clear or self.gain.ratio < LOOKS[pair]:
                         return
         except OutOfTime:
-            self.ran_out_of_time = True
             if min(map(len, fresh.values())) >= FEWEST_PAIRS:
                 self.gain = statistics.gain(fresh[self.best], fresh[self.default])
+            self.ran_out_of_time |= self.winner is None  # a clear gain needs no more time
