@@ -63,6 +63,10 @@ def scaling(overhead):
     return cost
 
 
+def best_on_one_thread(plan):
+    return 1.0 if plan.threads == 1 else 1.3
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_planted_optimum_and_its_speedup(seed):
     found = search(lambda plan: 1 + 0.25 * abs(plan.threads - 3), seed=seed)
@@ -111,13 +115,10 @@ def test_a_short_budget_is_kept_and_still_confirms_if_it_can(budget):
 
 
 def test_a_gain_that_is_clear_as_the_budget_ends_asks_for_no_more_time():
-    def cost(plan):
-        return 1.0 if plan.threads == 1 else 1.3
-
-    whole = [search(cost, noise=0.15, seed=seed) for seed in range(10)]
+    whole = [search(best_on_one_thread, noise=0.15, seed=seed) for seed in range(10)]
     seed, longest = max(enumerate(whole), key=lambda pair: len(pair[1].trials))
     budget = sum(trial.seconds for _, trial in longest.trials[:-2])
-    found = search(cost, noise=0.15, seed=seed, budget=budget)
+    found = search(best_on_one_thread, noise=0.15, seed=seed, budget=budget)
     assert len(found.trials) < len(longest.trials)
     assert found.winner.setup.plan.threads == 1
     assert not found.ran_out_of_time
@@ -148,10 +149,9 @@ def test_metrics_as_programs_print_them(pattern, line, numbers):
 
 
 def test_a_large_gain_is_followed_through_heavy_noise():
-    def cost(plan):
-        return 1.0 if plan.threads == 1 else 1.3
-
-    found = [search(cost, machine_of(server(1, 2, 1)), 0.2, seed) for seed in range(40)]
+    found = [
+        search(best_on_one_thread, machine_of(server(1, 2, 1)), 0.2, seed) for seed in range(40)
+    ]
     led = [each for each in found if each.best.setup.plan.threads == 1]
     assert len(led) >= 20
     assert sum(each.winner is not None for each in led) >= 0.8 * len(led)
