@@ -25,6 +25,7 @@ NUMBERS = {
     "threads": (2, "threads a core"),
     "memory": (2048, "MiB a socket"),
     "timeout": (600, "seconds, boot included"),
+    "boot-timeout": (120, "seconds before a boot is given up and tried again"),
 }
 
 
@@ -44,7 +45,7 @@ def main() -> int:
     parser.add_argument("command", nargs="+", metavar="COMMAND")
     given = parser.parse_args()
     shape = Shape(given.sockets, given.cores, given.threads, given.memory, given.siblings)
-    if min(getattr(given, name) for name in NUMBERS) < 1:
+    if min(getattr(given, name.replace("-", "_")) for name in NUMBERS) < 1:
         parser.error("numbers must be positive")
     if shape.apic_id(shape.sockets, 0, 0) > MAX_APIC_IDS:
         parser.error(f"the CPUs must fit in {MAX_APIC_IDS} APIC ids")
@@ -52,7 +53,7 @@ def main() -> int:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     try:
         with tempfile.TemporaryDirectory(prefix="manycore-") as folder:
-            return boot(shape, given.command, given.timeout, Path(folder))
+            return boot(shape, given.command, given.timeout, given.boot_timeout, Path(folder))
     except GuestError as error:
         print(f"manycore: {error}", file=sys.stderr)
         return error.status

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -30,6 +32,12 @@ QEMU = (
     " -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
 )
 TIMED_OUT = 124
+BOOT_ATTEMPTS = 3
+READY = "manycore: ready"  # init.sh says it on the console before it starts the command
+
+
+class BootFailed(GuestError):
+    """The command has not started, so it is safe to boot again."""
 
 
 def build_initramfs(shape: Shape, command: list[str], folder: Path) -> None:
@@ -49,8 +57,18 @@ def build_initramfs(shape: Shape, command: list[str], folder: Path) -> None:
     (folder / "initrd").write_bytes(archive)
 
 
-def boot(shape: Shape, command: list[str], timeout: int, folder: Path) -> int:
+def boot(shape: Shape, command: list[str], timeout: int, boot_timeout: int, folder: Path) -> int:
+    """Now and then the emulated kernel locks up as it boots, so it gets several attempts."""
     build_initramfs(shape, command, folder)
+    deadline = time.monotonic() + timeout
+    for _ in range(BOOT_ATTEMPTS - 1):
+        with contextlib.suppress(BootFailed):
+            return boot_once(shape, deadline, boot_timeout, folder)
+        print("manycore: the guest did not boot; trying again", file=sys.stderr)
+    return boot_once(shape, deadline, boot_timeout, folder)
+
+
+def boot_once(shape: Shape, deadline: float, boot_timeout: int, folder: Path) -> int:
     qemu = [*QEMU.split(), *shape.qemu_arguments(), "-append", KERNEL_ARGUMENTS]
     qemu += ["-kernel", str(cached_kernel().resolve() / "vmlinux")]
     (out, err, status), writers = zip(*(os.pipe() for _ in range(3)))
@@ -61,7 +79,7 @@ def boot(shape: Shape, command: list[str], timeout: int, folder: Path) -> int:
         guest = subprocess.Popen(
             qemu, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=writers
         )
-    deadline = time.monotonic() + timeout
+    boot_deadline = time.monotonic() + boot_timeout
     try:
         while time.monotonic() < deadline:
             ready = select.select([out, err, status], [], [], 0.2)[0]
@@ -69,10 +87,17 @@ def boot(shape: Shape, command: list[str], timeout: int, folder: Path) -> int:
                 os.write(1 if stream == out else 2, os.read(stream, 65536))
             if ready == [status]:  # only once all output is drained
                 return int(os.read(status, 16))
-            if not ready and guest.poll() is not None:
+            stopped = not ready and guest.poll() is not None
+            if stopped or time.monotonic() > boot_deadline:
                 console = (folder / "console").read_text(errors="replace")
-                raise GuestError(f"the guest stopped early:\n{console[-4000:]}")
-        raise GuestError(f"timed out after {timeout} s", TIMED_OUT)
+                if READY not in console:
+                    raise BootFailed(f"the guest did not boot:\n{console[-4000:]}")
+                if stopped:
+                    raise GuestError(f"the guest stopped early:\n{console[-4000:]}")
+                boot_deadline = deadline
+        raise GuestError("timed out; --timeout gives it longer", TIMED_OUT)
     finally:
         guest.kill()
         guest.wait()
+        for end in out, err, status, *writers:
+            os.close(end)

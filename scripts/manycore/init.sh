@@ -15,6 +15,7 @@ ip link set lo up; hostname localhost; echo 127.0.0.1 localhost >/new/etc/hosts
 # Virtio ports 1-3 carry stdout, stderr and the exit status back to the host.
 until [ -e /dev/vport*p3 ]; do sleep 0.1; done; port=$(echo /dev/vport*p3); port=${port%3}
 mkfifo /out /err; cat /out >${port}1 & out=$!; cat /err >${port}2 & err=$!
+echo "manycore: ready"
 set +e; (exec chroot /new /bin/sh -c "$(cat /command)" </dev/null >/out 2>/err); status=$?
 # Whatever COMMAND left running in the guest would hold the pipes open.
 kill -9 $(ls /proc | grep '^[0-9]' | grep -vxE "1|$out|$err") 2>/dev/null; wait $out $err
