@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from os import PathLike
     from typing import TypeVar
 
-    from .doctor.steps import Watched
-    from .launcher.inprocess import AppliedPlan
+    from .inprocess.apply import AppliedPlan
     from .policy.plan import Plan
+    from .steps.timing import Watched
     from .topology.machine import Machine
 
     Batch = TypeVar("Batch")
@@ -43,9 +43,10 @@ def plan(
     The options are those of `cpuenv run`. Raises ValueError for a bad one.
     """
     given = dict(locals())
-    from .launcher.resolve import resolve
+    from .job.setup import resolve
+    from .policy.handoff import APPLY
 
-    return resolve(given, maker="apply", sysroot=sysroot).plan
+    return resolve(given, APPLY, sysroot=sysroot).plan
 
 
 def apply(
@@ -68,7 +69,7 @@ def apply(
     gives a RuntimeWarning.
     """
     given = dict(locals())
-    from .launcher.inprocess import apply_here
+    from .inprocess.apply import apply_here
 
     applied, troubles = apply_here(given)
     for trouble in troubles:
@@ -80,7 +81,7 @@ def apply(
 
 def worker_init(worker_id: int = 0) -> None:
     """A `worker_init_fn` for DataLoader: one thread a pool, on the plan's loader CPUs if any."""
-    from .launcher.workers import become_loader
+    from .inprocess.workers import become_loader
 
     become_loader()
 
@@ -90,10 +91,10 @@ def watch(loader: Iterable[Batch], *, tune: bool = False) -> Watched[Batch]:
 
     With `tune`, try several thread counts over the first steps, and keep the fastest.
     """
-    from .doctor.steps import watched
+    from .steps.timing import watched
 
     if not tune:
         return watched(loader, lambda: None)
-    from .tune.live import live_tuner
+    from .steps.live import live_tuner
 
     return watched(loader, live_tuner)

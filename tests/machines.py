@@ -1,6 +1,9 @@
 """Generated machines, as files or as Machine records."""
 
 from cpuenv.cpulist import format_list
+from cpuenv.libraries.variables import READERS
+from cpuenv.policy.allocator import Software
+from cpuenv.policy.notes import Notes
 from cpuenv.policy.planner import make_plan
 from cpuenv.policy.request import Request
 from cpuenv.topology.archive import ArchiveRoot
@@ -73,7 +76,15 @@ def machine_of(files):
 
 
 def plan_of(files, environ=None, pins=True, **options):
-    return make_plan(machine_of(files), Request(**options), environ or {}, pins=pins)
+    return make_plan(
+        machine_of(files),
+        Request(**options),
+        environ or {},
+        READERS,
+        Software(),
+        Notes(),
+        pins=pins,
+    )
 
 
 def write(folder, files):

@@ -7,8 +7,8 @@ import pytest
 from machines import server, write
 from support import CPUENV, MASK, needs_two_cpus, python, reports, run
 
+from cpuenv.job.setup import resolve
 from cpuenv.launcher.claim import offers
-from cpuenv.launcher.resolve import resolve
 
 pytestmark = needs_two_cpus
 CLAIM = [CPUENV, "run", "-q", "--claim"]

@@ -5,19 +5,14 @@ import sys
 import pytest
 from emulated import JOBS, RUNTIMES, boot, in_cgroup, needs_emulator
 from machines import write
-from support import (
-    CPUENV,
-    EXAMPLE,
-    MASK,
-    assert_refused,
-    cpuenv,
-    json_lines,
-    needs_two_cpus,
-    python,
-)
+from recordings import JOBS as RECORDED_JOBS
+from recordings import recorded
+from support import MASK, assert_refused, cpuenv, json_lines, needs_two_cpus, python
 
 from cpuenv.doctor import storage
 from cpuenv.doctor.checkup import variable_findings
+from cpuenv.doctor.diagnose import diagnose
+from cpuenv.doctor.observe import observe_pid
 
 pytestmark = needs_two_cpus
 FAULTS = [sys.executable, str(JOBS / "faults.py")]
@@ -40,28 +35,51 @@ def findings(*target):
     return [finding["code"] for finding in found]
 
 
+@pytest.mark.parametrize(("job", "processes"), [("crowd", 4), ("spinners 6", 6)])
+def test_a_crowd_is_oversubscribed_and_was_given_no_count(job, processes, start):
+    pid = ready(start(*TWO_CPUS, *FAULTS, *job.split()), processes).pid
+    assert findings(pid, "--seconds", "2")[:2] == ["oversubscribed", "not-applied"]
+
+
+@pytest.mark.skipif(not os.path.exists(RUNTIMES["llvm"]), reason="needs libomp5")
+def test_two_runtimes(start):
+    assert "two-runtimes" in findings(ready(start(*FAULTS, "two_runtimes")).pid, "--seconds", "1")
+
+
 @pytest.mark.parametrize(
-    ("code", "job", "processes"),
+    ("name", "code"),
     [
-        ("oversubscribed", [*TWO_CPUS, *FAULTS, "crowd"], 4),
-        ("stacked", ["taskset", "-c", MASK[-1], *FAULTS, "spinners"], 2),
-        ("not-applied", [*TWO_CPUS, *FAULTS, "spinners", "6"], 6),
-        ("serial", [*FAULTS, "serial"], 1),
-        ("loader-bound", [*FAULTS, "loader"], 1),
-        ("io-stall", [*FAULTS, "reading", "file"], 1),
-        ("io-stall", [*FAULTS, "checkpoints", "file"], 1),
-        ("page-faults", [*FAULTS, "faults"], 1),
-        pytest.param(
-            "two-runtimes",
-            [*FAULTS, "two_runtimes"],
-            1,
-            marks=pytest.mark.skipif(not os.path.exists(RUNTIMES["llvm"]), reason="needs libomp5"),
-        ),
+        ("stacked", "stacked"),
+        ("serial", "serial"),
+        ("loader", "loader-bound"),
+        ("reading", "io-stall"),
+        ("checkpoints", "io-stall"),
+        ("faults", "page-faults"),
     ],
 )
-def test_a_planted_fault_comes_first_or_second(code, job, processes, start, tmp_path):
-    pid = ready(start(*job, cwd=tmp_path), processes).pid
-    assert code in findings(pid, "--seconds", "2")[:2]
+def test_a_recorded_fault_comes_first(name, code):
+    assert diagnose(recorded(name))[0].code == code
+
+
+@pytest.mark.parametrize("name", ["matmul", "example", "ddp"])
+def test_a_recorded_healthy_job_has_no_finding(name):
+    assert diagnose(recorded(name)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("stacked", lambda seen: [t.mask for t in seen.busy] == [(MASK[-1],)] * 2),
+        ("serial", lambda seen: len(seen.busy) == 1 and seen.busy[0].demand > 0.6),
+        ("loader", lambda seen: [p.name for p in seen.working] == ["pt_data_worker"]),
+        ("reading", lambda seen: seen.threads[0].read >= 32 << 20),
+        ("checkpoints", lambda seen: seen.threads[0].written >= 8 << 20),
+        ("faults", lambda seen: seen.threads[0].faults > 100 and seen.threads[0].in_kernel),
+    ],
+)
+def test_the_sampler_sees_what_load_cannot_change(name, holds, start, tmp_path):
+    seen, _ = observe_pid(ready(start(*RECORDED_JOBS[name], cwd=tmp_path)).pid, 2)
+    assert holds(seen), seen.threads
 
 
 @pytest.mark.manycore
@@ -85,20 +103,6 @@ def test_faults_that_need_a_larger_machine():
         assert code in [finding["code"] for finding in json_lines(text)[0]["findings"][:2]], text
 
 
-def test_a_matmul_loop_that_fills_its_cpus_is_healthy(start):
-    job = start(*TWO_CPUS, *FAULTS, "matmul", "1000", env={"KMP_AFFINITY": "compact"})
-    assert findings(ready(job).pid) == []
-
-
-@pytest.mark.parametrize("flags", [[], ["--trainers", "2", "--spawn"]], ids=["alone", "ddp"])
-def test_the_example_under_run_is_healthy(flags, start):
-    command = [*TWO_CPUS, CPUENV, "run", "-q", *flags, "python", EXAMPLE, "--steps", "100000"]
-    job = start(*command, env={"GLOO_SOCKET_IFNAME": "lo"})
-    while "step 1:" not in job.stdout.readline():
-        assert job.poll() is None
-    assert findings(job.pid) == []
-
-
 def test_a_command_is_run_and_its_late_children_are_seen():
     script = "echo hello; sleep 0.5; for n in 1 2 3 4 5 6; do"
     script += ' timeout 2 sh -c "while :; do :; done" & done; wait; exit 9'
@@ -110,9 +114,11 @@ def test_a_command_is_run_and_its_late_children_are_seen():
 
 def test_the_report_shows_odd_names_as_text_and_no_secret(start):
     code = "import ctypes; ctypes.CDLL(None).prctl(15, b'a) \\xff\\x1b[2J\\n(');"
-    code += " print('ready', flush=True)\nwhile 1: pass"
+    code += " import os; os.fork(); os.fork(); print('ready', flush=True)\nwhile 1: pass"
     env = {"TOKEN": "hunter2", "OMP_PASSWORD": "hunter2", "OMP_NUM_THREADS": "1"}
-    job = ready(start(sys.executable, "-c", f"exec({code!r})", "KEY=hunter2", env=env))
+    job = ready(
+        start(*TWO_CPUS, sys.executable, "-c", f"exec({code!r})", "KEY=hunter2", env=env), 4
+    )
     out = cpuenv("doctor", job.pid, "--seconds", "1", status=1).stdout
     assert all(
         words in out for words in ("Load per CPU", "Busy threads", "a) \\udcff\\x1b", "fix:")
@@ -127,9 +133,8 @@ def test_a_job_that_ends_meanwhile_gets_a_partial_report(start):
 
 
 def test_two_thousand_threads(start):
-    out = cpuenv("doctor", ready(start(*FAULTS, "sleepers", "2000")).pid, status=1).stdout
-    assert "2,001 threads" in out
-    assert "1. serial" in out
+    seen, _ = observe_pid(ready(start(*FAULTS, "sleepers", "2000")).pid, 3)
+    assert (len(seen.threads), len(seen.busy)) == (2001, 1)
 
 
 @needs_root
@@ -137,7 +142,7 @@ def test_two_thousand_threads(start):
     ("command", "status", "words"), [("doctor", 1, "another user"), ("pin", 1, "cannot pin")]
 )
 def test_another_users_process(command, status, words, start):
-    pid = ready(start(*FAULTS, "serial")).pid
+    pid = ready(start(*TWO_CPUS, *FAULTS, "spinners", "6"), 6).pid
     code = f"""
         import os, sys, cpuenv.cli.main as cli, cpuenv.cli.doctor, cpuenv.cli.pin
         import cpuenv.cli.diagnosis

@@ -2,7 +2,7 @@ import pytest
 from machines import server, write
 from support import CPUENV, MASK, cpuenv, needs_two_cpus, python, reports, show
 
-from cpuenv.launcher.ranks import find_launch
+from cpuenv.job.ranks import find_launch
 
 SRUN = {"SLURM_LOCALID": "1", "SLURM_STEP_TASKS_PER_NODE": "2(x3),1", "SLURM_NODEID": "2"}
 TORCHRUN = {"LOCAL_RANK": "3", "LOCAL_WORLD_SIZE": "4"}

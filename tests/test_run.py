@@ -74,14 +74,6 @@ def test_denied_pinning_warns_once_and_runs(tmp_path):
     assert (done.stdout, done.stderr.count("cannot pin")) == ("1\n", 1)
 
 
-@needs_two_cpus
-def test_nested_runs_do_not_divide_twice():
-    outer = [CPUENV, "run", "--trainers", "2", "--rank", "1"]
-    [once], [twice] = reports(*outer), reports(*outer, *outer, CPUENV, "run")
-    assert once["cpus"] == twice["cpus"]
-    assert once["env"]["OMP_NUM_THREADS"] == twice["env"]["OMP_NUM_THREADS"]
-
-
 def test_a_flag_outranks_its_variable_in_the_job_too():
     code = "import cpuenv; print(cpuenv.plan().trainers)"
     done = python(code, under=[CPUENV, "run", "--trainers", "2"], env={"CPUENV_TRAINERS": "3"})

@@ -8,7 +8,7 @@ from machines import cgroup1, plan_of, server
 from support import CPUENV, compile_c, cpuenv, needs, python, reports, run
 
 from cpuenv.policy.allocator import Software, allocator_variables
-from cpuenv.policy.plan import Notes
+from cpuenv.policy.notes import Notes
 
 TCMALLOC = glob.glob("/usr/lib/*/libtcmalloc_minimal.so.4")
 JEMALLOC = glob.glob("/usr/lib/*/libjemalloc.so.2")

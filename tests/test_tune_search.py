@@ -7,8 +7,10 @@ import random
 import pytest
 from machines import machine_of, server
 
-from cpuenv.launcher.resolve import Setup
+from cpuenv.job.setup import Setup
+from cpuenv.libraries.variables import READERS
 from cpuenv.policy.allocator import Software
+from cpuenv.policy.notes import Notes
 from cpuenv.policy.planner import make_plan
 from cpuenv.policy.request import Request
 from cpuenv.tune.candidates import Space, essence
@@ -22,7 +24,7 @@ SOFTWARE = Software(libraries={"tcmalloc": "/libtcmalloc.so", "jemalloc": "/libj
 
 def planner(machine):
     def plan(options):
-        made = make_plan(machine, Request(**options), {}, SOFTWARE)
+        made = make_plan(machine, Request(**options), {}, READERS, SOFTWARE, Notes())
         return Setup(machine=machine, options=options, software=SOFTWARE, plan=made)
 
     return plan

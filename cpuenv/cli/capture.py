@@ -1,7 +1,5 @@
 """cpuenv capture"""
 
-from __future__ import annotations
-
 import click
 
 from ..errors import say

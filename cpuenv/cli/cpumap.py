@@ -1,7 +1,5 @@
 """A map of nodes, cores and CPUs, with the trainer that each CPU goes to."""
 
-from __future__ import annotations
-
 import click
 
 from ..cpulist import name_cpus

@@ -1,7 +1,5 @@
 """Draw what doctor saw and found."""
 
-from __future__ import annotations
-
 import click
 
 from ..cpulist import format_list

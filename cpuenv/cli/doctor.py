@@ -1,7 +1,5 @@
 """cpuenv doctor"""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

@@ -1,17 +1,16 @@
 """cpuenv export"""
 
-from __future__ import annotations
-
 import os
 import sys
 
 import click
 
 from ..errors import BadUsage, say, warn
+from ..job.program import usual_python
+from ..job.setup import resolve
 from ..launcher import shell as shell_code
-from ..launcher.program import usual_python
-from ..launcher.resolve import resolve
-from ..policy.request import parse_option
+from ..policy.handoff import EXPORT
+from ..policy.request import OPTIONS
 from .options import plan_options, quiet_option, sysroot_option
 from .summary import write_summary
 
@@ -52,7 +51,7 @@ def export(
     """
     syntax = shell_code.SHELLS[shell] if shell else shell_code.calling_shell()
     if count is not None:
-        trainers = parse_option("trainers", count, "the number of trainers")
+        trainers = OPTIONS["trainers"].parse(count, "the number of trainers")
         if given["trainers"] not in (None, trainers):
             raise BadUsage(f"{trainers} trainers and --trainers {given['trainers']} disagree")
         given["trainers"] = trainers
@@ -61,7 +60,7 @@ def export(
         if not quiet:
             say("restored the earlier variables" if changes else "nothing to restore")
     else:
-        setup = resolve(given, maker="export", sysroot=sysroot, program=usual_python())
+        setup = resolve(given, EXPORT, sysroot=sysroot, program=usual_python())
         changes = shell_code.export_changes(setup, os.environ)
         if not quiet:
             write_summary(setup, os.environ, pins=False)

@@ -1,7 +1,5 @@
 """Text that fits an 80-column terminal."""
 
-from __future__ import annotations
-
 import textwrap
 
 import click

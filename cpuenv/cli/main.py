@@ -1,7 +1,5 @@
 """The `cpuenv` command."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import NoReturn

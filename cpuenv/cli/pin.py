@@ -1,11 +1,10 @@
 """cpuenv pin"""
 
-from __future__ import annotations
-
 import click
 
 from ..cpulist import name_cpus
 from ..errors import say, warn
+from ..policy.notes import PLACE
 from ..text import counted
 from .options import plan_options, quiet_option
 
@@ -38,9 +37,8 @@ def pin(pid: int, force: bool, quiet: bool, **given: object) -> None:
         for cpus, counts in moved.items():
             threads, processes = counted(sum(counts), "thread"), counted(len(counts), "process")
             say(f"pinned {threads} of {processes} to {cpus}")
-        for note in setup.plan.notes:
-            if note not in setup.plan.warnings:
-                say(note)
+        for note in setup.notes.of(PLACE):
+            say(note)
         for warning in setup.plan.warnings:
             warn(warning)
         say("to undo it:")

@@ -1,7 +1,5 @@
 """What `cpuenv tune` found, as a table and as JSON."""
 
-from __future__ import annotations
-
 import math
 import shlex
 from collections.abc import Sequence

@@ -1,15 +1,13 @@
 """cpuenv run"""
 
-from __future__ import annotations
-
 import os
 
 import click
 
 from ..errors import BadUsage, say
+from ..job.program import inspect_program, locate
+from ..job.setup import resolve, resolve_group
 from ..launcher.execute import become
-from ..launcher.program import inspect_program, locate
-from ..launcher.resolve import resolve
 from .options import TAKES_A_COMMAND, plan_options, quiet_option, spawn_option
 from .summary import write_summary
 
@@ -49,8 +47,6 @@ def run(command: tuple[str, ...], spawn: bool, claim: bool, quiet: bool, **given
         raise BadUsage("--spawn and --claim do not go together")
     program = inspect_program(locate(command[0]))
     if spawn or claim:
-        from ..launcher.group import resolve_group
-
         setup = resolve_group(given, "--spawn" if spawn else "--claim", program)
     else:
         setup = resolve(given, program=program)

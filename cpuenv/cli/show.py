@@ -1,15 +1,13 @@
 """cpuenv show"""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sized
 
 import click
 
 from ..cpulist import name_cpus
-from ..launcher.program import usual_python
-from ..launcher.resolve import Setup, resolve
+from ..job.program import usual_python
+from ..job.setup import Setup, resolve
 from ..text import counted
 from ..topology.machine import Machine
 from .cpumap import draw_map

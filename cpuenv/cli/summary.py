@@ -1,27 +1,15 @@
 """The few lines that `run`, `export` and `pin` write to stderr."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ..cpulist import name_cpus
 from ..errors import say, warn
-from ..launcher.job import seat_of
-from ..launcher.resolve import Setup
+from ..job.environment import seat_of
+from ..job.setup import Setup
 from ..policy.allocator import PRELOAD, TUNABLES
+from ..policy.kmp import RESET
+from ..policy.notes import SURPRISE
 from ..text import counted
-
-# Notes that explain a surprise. `cpuenv show` has the rest.
-WORTH_SAYING = (
-    "quota of",
-    "CPU0 is kept",
-    "is removed",
-    "does not pin",
-    "launcher bound",
-    "is remote",
-    "allocator:",
-    "idle threads",
-)
 
 
 def headline(setup: Setup, pins: bool) -> str:
@@ -43,14 +31,13 @@ def headline(setup: Setup, pins: bool) -> str:
 def write_summary(setup: Setup, environ: Mapping[str, str], *, pins: bool = True) -> None:
     plan = setup.plan
     say(headline(setup, pins))
-    for note in plan.notes:
-        if note not in plan.warnings and any(words in note for words in WORTH_SAYING):
-            say(note)
+    for note in setup.notes.of(SURPRISE):
+        say(note)
     stale = [
         f"{name}={environ[name][:60]}"
         for name, value in plan.env.items()
         if name not in (TUNABLES, PRELOAD) and name[0] != "_"  # these lists only grow
-        if environ.get(name, value) not in (value, f"reset,{value}")
+        if environ.get(name, value) not in (value, RESET + value)
     ]
     if stale:
         say(f"replaced {', '.join(stale)}")

@@ -1,21 +1,23 @@
 """cpuenv tune"""
 
-from __future__ import annotations
-
 import json
 import os
 import signal
-from typing import TYPE_CHECKING
+import tempfile
+from pathlib import Path
 
 import click
 
 from ..errors import BadUsage, Failure, printable, say
+from ..job.program import inspect_program, locate
+from ..launcher.supervise import Supervisor
+from ..tune.candidates import Candidate, Space, space_for
+from ..tune.scores import compile_metric
+from ..tune.search import DefaultFailed, Search
+from ..tune.trial import Session
+from . import ranking
 from .options import TAKES_A_COMMAND, Seconds, json_option, plan_options, quiet_option, spawn_option
-
-if TYPE_CHECKING:
-    from ..tune.candidates import Space
-    from ..tune.search import Search
-    from ..tune.trial import Session
+from .progress import Progress
 
 INTERRUPTED = 130
 
@@ -60,16 +62,6 @@ def tune(
       cpuenv tune --metric '([0-9.]+) samples/s' -- python train.py
       cpuenv tune --spawn --budget 600 -- python train.py
     """
-    import tempfile
-    from pathlib import Path
-
-    from ..launcher.program import inspect_program, locate
-    from ..launcher.supervise import Supervisor
-    from ..tune.candidates import space_for
-    from ..tune.scores import compile_metric
-    from ..tune.trial import Session
-    from . import ranking
-
     if not command:
         raise BadUsage("no command to tune; try: cpuenv tune -- python train.py")
     if minimize and metric is None:
@@ -83,16 +75,8 @@ def tune(
     if space.splits and not quiet:
         say("trainers' scores are added up; by wall time, each copy must do the same work")
     with tempfile.TemporaryDirectory(prefix="cpuenv-") as scratch, Supervisor() as supervisor:
-        session = Session(
-            program,
-            command,
-            spawn=spawn,
-            metric=pattern,
-            minimize=minimize,
-            budget=budget,
-            supervisor=supervisor,
-            scratch=Path(scratch),
-        )
+        rates = Path(scratch, "rates")
+        session = Session(program, command, spawn, pattern, minimize, budget, supervisor, rates)
         search, is_complete = run_search(space, session, quiet)
     if as_json:
         click.echo(json.dumps(ranking.as_json(search, session)))
@@ -106,15 +90,12 @@ def tune(
 
 
 def run_search(space: Space, session: Session, quiet: bool) -> tuple[Search, bool]:
-    from ..tune.candidates import Candidate
-    from ..tune.search import DefaultFailed, Search
-    from .progress import Progress
-    from .ranking import label
-
     def announce(candidate: Candidate) -> None:
         if not quiet:
             left = max(0, session.seconds_left())
-            progress(f"trial {len(search.trials) + 1}, {left:.0f} s left: {label(candidate)}")
+            progress(
+                f"trial {len(search.trials) + 1}, {left:.0f} s left: {ranking.label(candidate)}"
+            )
 
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) != signal.SIG_IGN:

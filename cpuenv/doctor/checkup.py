@@ -1,7 +1,5 @@
 """Check the machine and this shell, without a job."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess
@@ -11,8 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..cpulist import name_cpus
-from ..launcher.resolve import resolve
-from ..policy.variables import BINDING_VARIABLES, COUNT_VARIABLES
+from ..job.setup import resolve
+from ..libraries.variables import COUNT_VARIABLES
+from ..policy.handoff import EXPORT
+from ..policy.variables import BINDING_VARIABLES
 from ..text import counted, duration_text, size_text, whole_number
 from ..topology.machine import Machine
 from ..topology.model import read_model
@@ -33,7 +33,7 @@ class Checkup:
 
 def check_up(data: str | None, progress: Callable[[str], None]) -> Checkup:
     report = Checkup()
-    setup = resolve({"cpu0": "use", "malloc": "system"}, maker="export")
+    setup = resolve({"cpu0": "use", "malloc": "system"}, EXPORT)
     machine = setup.machine
     usable = max(1, min(len(machine.allowed), int(machine.quota or len(machine.allowed))))
     progress("reading the CPU model")

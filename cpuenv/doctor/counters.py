@@ -1,14 +1,9 @@
 """Read the kernel's running totals for threads, CPUs and cgroups."""
 
-from __future__ import annotations
-
-import os
 from typing import NamedTuple
 
-from ..launcher import procfs
+from ..system import procfs
 from ..topology.root import LiveRoot
-
-TICK = 1 / os.sysconf("SC_CLK_TCK") if hasattr(os, "sysconf") else 0.01
 
 
 class Totals(NamedTuple):
@@ -47,13 +42,12 @@ def read_thread(pid: int, tid: int, last: Reading | None, elapsed: float) -> Rea
     times = [int(field) / 1e9 for field in schedule.split()[:2]]
     if last and last.state == b"S" and schedule == last.schedule and any(times):
         return last  # it slept throughout, as most threads do
-    front, _, back = procfs.read(task, "stat").rpartition(b")")
-    fields = back.split()
-    if len(fields) < 37:
+    stat = procfs.stat(task)
+    if stat is None:
         return None
-    state, before = fields[0], last.totals if last else Totals()
+    state, before = stat.state, last.totals if last else Totals()
     if not any(times):  # no scheduler statistics: estimate from the state
-        running = (int(fields[11]) + int(fields[12])) * TICK
+        running = stat.in_user + stat.in_kernel
         runnable = before.running + before.queued + elapsed * (state == b"R")
         times = [running, runnable - running if last else 0.0]
     io = named_numbers(procfs.read(task, "io"))
@@ -64,16 +58,14 @@ def read_thread(pid: int, tid: int, last: Reading | None, elapsed: float) -> Rea
     totals = Totals(
         times[0],
         times[1],
-        int(fields[12]) * TICK,
+        stat.in_kernel,
         before.blocked + elapsed * (state == b"D"),
-        int(fields[7]) + int(fields[9]),
+        stat.faults,
         *moved,
     )
     mask = tuple(procfs.mask_of(tid)) or (last.mask if last else ())
-    seen_on = (last.seen_on if last and last.mask == mask else frozenset()) | {int(fields[36])}
-    return Reading(
-        pid, os.fsdecode(front.partition(b"(")[2]), state, mask, seen_on, schedule, totals
-    )
+    seen_on = (last.seen_on if last and last.mask == mask else frozenset()) | {stat.cpu}
+    return Reading(pid, stat.name, state, mask, seen_on, schedule, totals)
 
 
 def read_cpus() -> dict[int, tuple[int, int, int, int]]:

@@ -1,7 +1,5 @@
 """Findings about threads that lack a CPU, and CPUs that lack a thread."""
 
-from __future__ import annotations
-
 from ..cpulist import format_list, name_cpus
 from ..text import counted
 from .fixes import rerun

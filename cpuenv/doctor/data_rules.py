@@ -1,7 +1,5 @@
 """Findings about waiting for data, and about memory."""
 
-from __future__ import annotations
-
 from ..cpulist import format_list
 from ..text import counted, size_text
 from .fixes import rerun

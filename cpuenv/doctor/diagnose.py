@@ -1,10 +1,8 @@
 """Apply every rule to a window. The rules are pure."""
 
-from __future__ import annotations
-
 import os
 
-from ..policy.variables import COUNT_VARIABLES
+from ..libraries.variables import COUNT_VARIABLES
 from . import cpu_rules, data_rules
 from .fixes import job_command, rerun
 from .samples import Finding, Window

@@ -1,7 +1,5 @@
 """Write the commands that findings offer."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

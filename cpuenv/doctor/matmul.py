@@ -2,8 +2,6 @@
 or hang in torch cannot take the report with it. Arguments: the thread counts to try.
 """
 
-from __future__ import annotations
-
 import json
 import sys
 import time

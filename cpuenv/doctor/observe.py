@@ -1,7 +1,5 @@
 """Observe a job that is running, or a command from its start to its end."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal
@@ -10,9 +8,9 @@ import time
 from collections.abc import Sequence
 
 from ..errors import Failure
+from ..job.program import locate
 from ..launcher.execute import original_environment
-from ..launcher.program import locate
-from ..launcher.tree import is_alive, require_process
+from ..system.tree import is_alive, require_process
 from ..text import counted
 from .sampler import Sampler
 from .samples import Window

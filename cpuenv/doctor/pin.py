@@ -1,7 +1,5 @@
 """Apply a plan's CPUs to a job that is already running."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time
@@ -9,15 +7,17 @@ from collections.abc import Mapping
 
 from ..cpulist import format_list, name_cpus
 from ..errors import Failure
-from ..launcher import procfs
-from ..launcher.affinity import move_threads
-from ..launcher.job import seat_of
-from ..launcher.ranks import find_launch
-from ..launcher.resolve import Setup
-from ..launcher.tree import ProcessTree, require_process
+from ..job.environment import seat_of
+from ..job.ranks import find_launch
+from ..job.setup import Setup
+from ..libraries.variables import READERS
 from ..policy.allocator import Software
+from ..policy.notes import WARNING, Notes
 from ..policy.planner import make_plan
-from ..policy.request import Request, gather_options
+from ..policy.request import OPTIONS, Request, gather_options
+from ..system import procfs
+from ..system.masks import move_threads
+from ..system.tree import ProcessTree, require_process
 from ..text import counted
 from ..topology.cgroups import read_cpuset
 from ..topology.detect import read_machine
@@ -25,7 +25,6 @@ from ..topology.root import LiveRoot
 from .sampler import Sampler
 
 LOOK_SECONDS = 0.5
-FIXED_AT_START = ("threads", "bind", "malloc", "wait")
 Masks = dict[int, dict[int, list[int]]]
 """By process, then by thread."""
 
@@ -43,17 +42,12 @@ def plan_for_job(pid: int, given: Mapping[str, object]) -> Setup:
     )
     launches = filter(None, (find_launch(procfs.environment_at_exec(member)) for member in members))
     trainers = max((launch.size or launch.rank + 1 for launch in launches), default=1)
-    options = {"trainers": trainers, **{n: v for n, v in asked.items() if n not in FIXED_AT_START}}
-    plan = make_plan(machine, Request(**options, malloc="system", wait="spin"), {})
-    unused = [
-        f"--{name} cannot change in a running job" for name in asked if name in FIXED_AT_START
-    ]
-    plan = plan._replace(
-        env={},
-        notes=[n for n in plan.notes if "CPU0" in n or "GPU" in n],
-        warnings=plan.warnings + unused,
-    )
-    return Setup(machine=machine, options=options, software=Software(), plan=plan)
+    options = {"trainers": trainers, **{n: v for n, v in asked.items() if OPTIONS[n].movable}}
+    notes = Notes()
+    for name in asked.keys() - options.keys():
+        notes.add(f"--{name} cannot change in a running job", WARNING)
+    plan = make_plan(machine, Request(**options), {}, READERS, Software(), notes)
+    return Setup(machine=machine, options=options, software=Software(), plan=plan, notes=notes)
 
 
 def cpus_for(pid: int, setup: Setup) -> list[int]:

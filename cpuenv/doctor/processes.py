@@ -1,27 +1,28 @@
 """Read the facts about a process that are not counters."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
 from collections import Counter
 from collections.abc import Mapping
 
-from ..launcher import openmp, procfs
-from ..launcher.ranks import find_launch
+from ..job.ranks import find_launch
+from ..libraries import openmp
+from ..libraries.variables import COUNT_VARIABLES, READERS
+from ..policy import kmp
 from ..policy.allocator import other_allocator
-from ..policy.variables import BINDING_VARIABLES, COUNT_VARIABLES, OVERRIDING
+from ..policy.variables import BINDING_VARIABLES
 from ..policy.waiting import VARIABLES as WAIT_VARIABLES
+from ..system import procfs
 from .samples import Process
 
 # The only variables that a report may show. Whole names, since a prefix could match a secret.
 SHOWN = {
     *COUNT_VARIABLES,
     *BINDING_VARIABLES,
-    *OVERRIDING,
+    *READERS.overriding,
     *WAIT_VARIABLES,
-    *("KMP_AFFINITY", "OMP_DYNAMIC", "MKL_DYNAMIC", "OMP_THREAD_LIMIT", "NUMEXPR_MAX_THREADS"),
+    *(kmp.VARIABLE, "OMP_DYNAMIC", "MKL_DYNAMIC", "OMP_THREAD_LIMIT", "NUMEXPR_MAX_THREADS"),
     *("GLIBC_TUNABLES", "MALLOC_CONF", "MALLOC_ARENA_MAX", "THP_MEM_ALLOC_ENABLE"),
     *("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"),
 }

@@ -1,15 +1,13 @@
 """Watch a process tree over time, and cut windows from what was seen."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..launcher import procfs
-from ..launcher.tree import ProcessTree
+from ..system import procfs
+from ..system.tree import ProcessTree
 from ..topology import cgroups
 from ..topology.detect import read_machine
 from ..topology.root import LiveRoot

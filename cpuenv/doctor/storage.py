@@ -1,7 +1,5 @@
 """Measure a data folder within a fixed time: count every file, but stat and read only a sample."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import random
@@ -9,7 +7,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..launcher import procfs
+from ..system import procfs
 from .counters import named_numbers
 
 COUNT_SECONDS, STAT_SECONDS, READ_SECONDS = 5.0, 1.0, 2.0

@@ -1,1 +1,1 @@
-"""Plan in, effects out."""
+"""Start jobs: exec, spawn, supervision, claims and shell code."""

@@ -5,12 +5,9 @@ children, and ends with its process however that dies. The locks are taken on /d
 user may open it, none can replace or delete it, and no file is made that anyone could damage.
 """
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import os
-import pwd
 import struct
 import sys
 import time
@@ -18,14 +15,14 @@ from collections.abc import Callable, Iterator
 
 from ..cpulist import MAX_CPUS, name_cpus
 from ..errors import warn
+from ..job.setup import Setup
 from ..policy.counts import fair_share
+from ..policy.inheritance import without_placement
 from ..policy.locality import visible_gpus
-from ..policy.plan import Notes
+from ..policy.notes import Notes
 from ..policy.slices import places
 from ..text import counted
 from ..topology.machine import group_by, index_of
-from . import procfs
-from .resolve import PLACEMENT, Setup
 
 LOCK_DEVICE = "/dev/full"
 LOWEST_DESCRIPTOR = 200  # shell scripts reuse the low ones, and closing it would end the claim
@@ -87,15 +84,18 @@ def offers(setup: Setup, free: set[int]) -> Iterator[list[int]]:
 
 
 def describe_holders(holders: dict[int, int]) -> str:
+    import psutil
+
     texts = []
     groups = group_by(holders, holders.get)
     for cpus in groups[:HOLDERS_NAMED]:
         pid = holders[cpus[0]]
         try:
-            user = pwd.getpwuid(os.stat(f"/proc/{pid}").st_uid).pw_name
-        except (OSError, KeyError):
-            user = "unknown user"
-        texts.append(f"pid {pid} ({user}, {procfs.name_of(pid) or 'hidden'}) on {name_cpus(cpus)}")
+            process = psutil.Process(pid)
+            who = f"{process.username()}, {process.name()}"
+        except psutil.Error:
+            who = "hidden"
+        texts.append(f"pid {pid} ({who}) on {name_cpus(cpus)}")
     if len(groups) > HOLDERS_NAMED:
         texts.append(counted(len(groups) - HOLDERS_NAMED, "more job"))
     return "; ".join(texts)
@@ -124,6 +124,6 @@ def claim(setup: Setup, tell: Callable[[str], None]) -> Setup:
     except OSError as error:
         warn(f"cannot claim CPUs ({error.strerror}), so this job may share them with others")
         return setup
-    options = {name: value for name, value in setup.options.items() if name not in PLACEMENT}
+    options = without_placement(setup.options)
     options |= {"cpu0": "use", "ceiling": fair_share(setup.machine, setup.request, setup.plan.cpus)}
     return setup.within(cpus, options)._replace(claimer=os.getpid())

@@ -1,23 +1,19 @@
 """Become the user's command, leaving no trace of Python in it."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
-from ..errors import Failure, warn
-from ..policy.variables import NO_BINDING
-from . import openmp, procfs
-from .affinity import take_seat
-from .job import change, inherited_node, job_changes, seat_of
-from .program import NOT_EXECUTABLE, NOT_FOUND, Program
-from .resolve import Setup
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, MutableMapping, Sequence
-    from typing import NoReturn
+from ..errors import Failure
+from ..inprocess.seat import settle
+from ..job.environment import change
+from ..job.program import NOT_EXECUTABLE, NOT_FOUND, Program
+from ..job.setup import Setup
+from ..libraries import openmp
+from ..policy import kmp
+from ..system import procfs
 
 COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
 OPEN_MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun")
@@ -26,18 +22,9 @@ OPEN_MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun")
 def original_environment() -> dict[str, str]:
     """Undo the LC_CTYPE that Python sets when it starts in the C locale."""
     environ = dict(os.environ)
-    if environ.get("LC_CTYPE") in COERCED_LOCALES and procfs.stat_fields("self"):
+    if environ.get("LC_CTYPE") in COERCED_LOCALES and procfs.stat("self"):
         change(environ, {"LC_CTYPE": procfs.environment_at_exec("self").get("LC_CTYPE")})
     return environ
-
-
-def settle(setup: Setup, environ: MutableMapping[str, str], families: set[str]) -> None:
-    """Make this process, in which no runtime has started, the plan's trainer."""
-    change(environ, job_changes(setup, "run", families))
-    seat = seat_of(setup, setup.plan.rank)
-    if setup.machine.can_pin and (trouble := take_seat(seat, inherited_node(setup))):
-        warn(trouble)
-        environ["KMP_AFFINITY"] = NO_BINDING
 
 
 def become(
@@ -49,7 +36,7 @@ def become(
     if "Intel" in families and not (
         program.is_python or openmp.runtimes_among(program.binary.needed)
     ):
-        environ["KMP_AFFINITY"] = NO_BINDING  # a shell or launcher, whose children would stack
+        kmp.replace(environ)  # a shell or launcher, whose children would stack
     if os.path.basename(program.path).startswith(OPEN_MPI_LAUNCHERS):
         # Its default binding ignores our mask, and gives up to two ranks one core each.
         environ.setdefault("OMPI_MCA_hwloc_base_binding_policy", "none")

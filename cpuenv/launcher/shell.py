@@ -4,15 +4,14 @@ The code must survive `eval $(...)` without quotes, which splits words and expan
 the shell parses it. So it holds no newline, no glob and no run of spaces: odd bytes are escaped.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 
-from . import handoff, procfs
-from .handoff import Handoff
-from .job import change, plan_changes
-from .resolve import Setup, encode_options
+from ..job.environment import change, plan_changes
+from ..job.setup import Setup
+from ..policy.handoff import EXPORT, VARIABLE, Handoff, option_fields
+from ..policy.request import as_text
+from ..system import procfs
 
 SHELLS = {
     "sh": "sh",
@@ -74,10 +73,10 @@ def saved_values(environ: Mapping[str, str]) -> dict[str, str | None]:
 def export_changes(setup: Setup, environ: Mapping[str, str]) -> dict[str, str | None]:
     changes = plan_changes(setup)
     inherited = setup.inherited
-    if inherited is None or inherited.maker == "export":  # a pinned job's plan says more
+    if inherited is None or inherited.maker == EXPORT:  # a pinned job's plan says more
         # A later `run` finds the launcher's binding for itself.
         options = {name: value for name, value in setup.options.items() if name != "sharers"}
-        changes[handoff.VARIABLE] = Handoff({**encode_options(options), "maker": "export"}).encode()
+        changes[VARIABLE] = Handoff({**option_fields(as_text(options)), "maker": EXPORT}).encode()
     saved = {name: environ.get(name) for name in changes} | saved_values(environ)
     changes[SAVED] = ",".join(
         name if value is None else f"{name}={os.fsencode(value).hex()}"

@@ -1,7 +1,5 @@
 """Start one copy of a command for each trainer, as torch.distributed expects on one machine."""
 
-from __future__ import annotations
-
 import os
 import select
 import signal
@@ -11,10 +9,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..errors import say
+from ..job.program import Program
+from ..job.setup import Setup
+from ..policy.handoff import Launch
 from .execute import become
-from .program import Program
-from .ranks import Launch
-from .resolve import Setup
 from .supervise import Supervisor, group_is_alive, shell_status, signal_group
 
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)

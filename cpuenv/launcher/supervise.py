@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 
 from ..errors import Failure, say
-from . import procfs
+from ..system import procfs
 
 PR_SET_PDEATHSIG = 1
 
@@ -22,8 +22,8 @@ def signal_group(leader: int, number: int) -> None:
 
 def group_is_alive(leader: int) -> bool:
     """Zombies do not count: in a container, nothing may ever collect them."""
-    states = (procfs.stat_fields(pid) for pid in procfs.process_ids())
-    return any(fields and fields[0] != b"Z" and int(fields[2]) == leader for fields in states)
+    stats = map(procfs.stat, procfs.process_ids())
+    return any(stat and stat.state != b"Z" and stat.group == leader for stat in stats)
 
 
 def shell_status(wait_status: int) -> int:

@@ -5,7 +5,7 @@ faults them in again at every step. docs/performance.md has the measurements beh
 from __future__ import annotations
 
 from ..record import Record
-from .plan import Notes
+from .notes import SURPRISE, WARNING, Notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def preload(name: str, path: str, own: Mapping[str, str]) -> dict[str, str]:
 
 def choose(wish: str, software: Software, own: Mapping[str, str], notes: Notes) -> dict[str, str]:
     def tell(choice: str) -> None:
-        notes.reasons.append(f"allocator: {choice}")
+        notes.add(f"allocator: {choice}", SURPRISE)
 
     if wish == "system":
         return {}
@@ -123,9 +123,9 @@ def choose(wish: str, software: Software, own: Mapping[str, str], notes: Notes) 
             return preload(name, software.libraries[name], own)
         obstacle = software.obstacles.get(name, "it is not installed")
         if wish == name:
-            notes.warnings.append(f"{name} is not used: {obstacle}")
+            notes.add(f"{name} is not used: {obstacle}", WARNING)
         elif name in software.obstacles:
-            notes.reasons.append(f"{name} is not used: {obstacle}")
+            notes.add(f"{name} is not used: {obstacle}")
     if software.glibc is None:
         tell("left as it is, because the command does not use glibc")
         return {}
@@ -141,7 +141,7 @@ def allocator_variables(
     ours_before = {name: environ[name] for name in environ if environ[name] != own.get(name)}
     loaded = other_allocator(entries(environ, ADDED)) if PRELOAD in ours_before else None
     if software.is_running and ours_before and (wish == "auto" or wish in (loaded or "glibc")):
-        notes.reasons.append("allocator: as cpuenv set it earlier")
+        notes.add("allocator: as cpuenv set it earlier", SURPRISE)
         return ours_before, []
     env = {name: own[name] for name in ours_before if name in own}
     env.update(choose(wish, software, own, notes))

@@ -6,14 +6,16 @@ from ..cpulist import format_list, name_cpus
 from ..errors import BadUsage
 from ..text import counted
 from ..topology.machine import Machine, index_of
-from .plan import Notes
+from .notes import PLACE, SURPRISE, WARNING, Notes
 from .request import Request
+
+MOST_RUNGS = 5
 
 
 def candidate_cpus(machine: Machine, request: Request, notes: Notes) -> list[int]:
     cpus = machine.allowed
     if len(cpus) < len(machine.online):
-        notes.reasons.append(f"the affinity mask allows {len(cpus)} of {len(machine.online)} CPUs")
+        notes.add(f"the affinity mask allows {len(cpus)} of {len(machine.online)} CPUs")
     if request.cpus is not None:
         if outside := set(request.cpus).difference(cpus):
             raise BadUsage(
@@ -23,14 +25,15 @@ def candidate_cpus(machine: Machine, request: Request, notes: Notes) -> list[int
     if request.cores == "fast":
         fast = sorted(set(cpus).intersection(machine.fast_cpus))
         if not fast:
-            notes.warnings.append("no fast core is allowed, so the slow ones are used")
+            notes.add("no fast core is allowed, so the slow ones are used", WARNING)
         elif len(fast) < len(cpus):
-            notes.reasons.append(f"slow cores are left out: {name_cpus(set(cpus) - set(fast))}")
+            notes.add(f"slow cores are left out: {name_cpus(set(cpus) - set(fast))}")
         cpus = fast or cpus
     if len(cpus) > 1 and (isolated := set(cpus).intersection(machine.isolated)):
-        notes.warnings.append(
+        notes.add(
             f"the kernel does not balance threads over isolated {name_cpus(isolated)};"
-            " --cpus can leave them out"
+            " --cpus can leave them out",
+            WARNING,
         )
     return cpus
 
@@ -77,24 +80,33 @@ def apply_cpu0_rule(machine: Machine, request: Request, cpus: list[int], notes: 
             f" {format_list(machine.allowed)}"
         )
     if request.cpu0 == "auto" and (reason := reason_to_keep_cpu0(machine, request, cpus)):
-        notes.reasons.append(f"CPU0 is kept: {reason}")
+        notes.add(f"CPU0 is kept: {reason}", PLACE | SURPRISE)
         return cpus
-    notes.reasons.append("CPU0 is left to interrupts and the system (--cpu0 use takes it)")
+    notes.add("CPU0 is left to interrupts and the system (--cpu0 use takes it)", PLACE)
     return cpus[1:]
 
 
 def count_threads(machine: Machine, request: Request, cpus: list[int], notes: Notes) -> int:
     if request.threads is not None:
-        notes.reasons.append(f"{counted(request.threads, 'thread')} a trainer, as asked")
+        notes.add(f"{counted(request.threads, 'thread')} a trainer, as asked")
         return request.threads
     threads, units = fair_share(machine, request, cpus), countable(machine, request, cpus)
     supply = counted(units, "logical CPU" if request.cores == "logical" else "core")
     among = counted(request.sharers or request.trainers, "trainer")
+    kind = 0
     if request.ceiling and request.ceiling < units:
         supply = f"a share of {counted(request.ceiling, 'CPU')}"
     elif machine.quota and machine.quota < units:
-        supply = f"a cgroup quota of {machine.quota:g} on {supply}"
+        supply, kind = f"a cgroup quota of {machine.quota:g} on {supply}", SURPRISE
     threads = max(1, threads - request.loaders)
     less = f", less {request.loaders} each for data loading" if request.loaders else ""
-    notes.reasons.append(f"{counted(threads, 'thread')} a trainer: {supply} for {among}{less}")
+    notes.add(f"{counted(threads, 'thread')} a trainer: {supply} for {among}{less}", kind)
     return threads
+
+
+def ladder(top: int) -> list[int]:
+    """Counts from `top` down to 1, by halves or, on a large machine, by longer strides."""
+    stride = max(2.0, top ** (1 / MOST_RUNGS))
+    return sorted(
+        {max(1, round(top / stride**rung)) for rung in range(MOST_RUNGS + 1)}, reverse=True
+    )

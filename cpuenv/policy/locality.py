@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..text import whole_number
 from ..topology.machine import Gpu, Machine
-from .plan import Notes
+from .notes import PLACE, SURPRISE, Notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,12 +29,13 @@ def visible_gpus(machine: Machine, environ: Mapping[str, str], notes: Notes) -> 
         visible += matches
     if visible and by_index and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         if len({gpu.model for gpu in gpus}) > 1:
-            notes.reasons.append(
+            notes.add(
                 "GPU locality is skipped: the GPUs differ, so their order is unknown"
-                " without CUDA_DEVICE_ORDER=PCI_BUS_ID"
+                " without CUDA_DEVICE_ORDER=PCI_BUS_ID",
+                PLACE,
             )
             return []
-        notes.reasons.append("GPUs of one model are taken to be numbered in PCI order")
+        notes.add("GPUs of one model are taken to be numbered in PCI order", PLACE)
     return visible
 
 
@@ -44,7 +45,7 @@ def beside_gpus(
     gpus = visible_gpus(machine, environ, notes)
     if len(gpus) == 1 < len(machine.gpus) and len(slices) > 1:
         # Each rank may have been shown another GPU, and then they would order the slices apart.
-        notes.reasons.append("GPU locality is skipped: only one of the GPUs is visible")
+        notes.add("GPU locality is skipped: only one of the GPUs is visible", PLACE)
         return slices
     wishes = {rank: set(gpu.cpus) for rank, gpu in enumerate(gpus[: len(slices)])}
     wishes = {rank: cpus for rank, cpus in wishes.items() if len(cpus) < len(machine.online)}
@@ -60,10 +61,11 @@ def beside_gpus(
     remote = [rank for rank, near in wishes.items() if near.isdisjoint(ordered[rank])]
     for rank in remote:
         has_cpus = any(not wishes[rank].isdisjoint(cpus) for cpus in slices)
-        notes.reasons.append(
+        notes.add(
             f"rank {rank} is remote from its GPU {gpus[rank].address}, whose node has"
-            f" {'no slice left' if has_cpus else 'no allowed CPU'}"
+            f" {'no slice left' if has_cpus else 'no allowed CPU'}",
+            PLACE | SURPRISE,
         )
     if len(slices) > 1 and len(remote) < len(wishes):
-        notes.reasons.append("ranks get the slices beside their GPUs")
+        notes.add("ranks get the slices beside their GPUs", PLACE)
     return ordered

@@ -27,11 +27,3 @@ class Plan(Record):
 
     # These depend on what the environment held before, not on the settings.
     _not_compared = ("unset", "notes", "warnings")
-
-
-class Notes:
-    """Collects what the planning rules have to say."""
-
-    def __init__(self) -> None:
-        self.reasons: list[str] = []
-        self.warnings: list[str] = []

@@ -5,10 +5,11 @@ from __future__ import annotations
 from ..errors import BadUsage
 from ..text import counted
 from ..topology.machine import Machine
-from . import counts, variables
+from . import counts, kmp, variables
 from .allocator import Software, allocator_variables
 from .locality import beside_gpus
-from .plan import Notes, Plan
+from .notes import SURPRISE, WARNING, Notes
+from .plan import Plan
 from .request import Request
 from .slices import cut_slices, places
 from .waiting import wait_variables
@@ -22,7 +23,9 @@ def make_plan(
     machine: Machine,
     request: Request,
     environ: Mapping[str, str],
-    software: Software | None = None,
+    readers: variables.Readers,
+    software: Software,
+    notes: Notes,
     *,
     pins: bool = True,
 ) -> Plan:
@@ -32,9 +35,8 @@ def make_plan(
             f"rank {request.rank} is out of range: with {counted(request.trainers, 'trainer')}"
             f" the highest is {request.trainers - 1}"
         )
-    notes = Notes()
     if not machine.can_pin:
-        notes.reasons.append("cpuenv does not pin on this system: it only sets thread counts")
+        notes.add("cpuenv does not pin on this system: it only sets thread counts", SURPRISE)
     pins = pins and machine.can_pin
     pool = counts.candidate_cpus(machine, request, notes)
     cpus = counts.apply_cpu0_rule(machine, request, pool, notes) if pins else pool
@@ -46,16 +48,16 @@ def make_plan(
     room = min(len(whole) - len(loading) for whole, loading in zip(slices, loader_cpus))
 
     mask_size = len(cpus if pins else machine.allowed)
-    env = variables.count_variables(machine, threads, mask_size, pins, environ)
+    env = variables.count_variables(readers, machine, threads, mask_size, pins, environ)
     crowding = find_crowding(machine, request, cpus, room, threads, notes)
     unbound = "--bind is off" if request.bind == "off" else crowding
-    env["KMP_AFFINITY"] = variables.NO_BINDING if unbound else variables.kmp_affinity(machine)
+    env[kmp.VARIABLE] = kmp.OFF if unbound else kmp.planned(machine.hyperthreading)
     if unbound:
-        notes.reasons.append(f"no thread is bound to a single CPU: {unbound}")
-    unset = variables.harmful_variables(threads, environ, notes)
+        notes.add(f"no thread is bound to a single CPU: {unbound}")
+    unset = variables.harmful_variables(readers, threads, environ, notes)
     for more, fewer in (
         wait_variables(request.wait, crowding, environ, notes),
-        allocator_variables(request.malloc, software or Software(), environ, notes),
+        allocator_variables(request.malloc, software, environ, notes),
     ):
         env.update(more)
         unset += fewer
@@ -68,8 +70,8 @@ def make_plan(
         loader_cpus=loader_cpus,
         env=env,
         unset=unset,
-        notes=notes.reasons + notes.warnings,
-        warnings=notes.warnings,
+        notes=notes.texts(),
+        warnings=notes.of(WARNING),
     )
 
 
@@ -95,9 +97,10 @@ def plan_loaders(
     smallest = min(map(len, slices)) if request.trainers <= len(cpus) or request.sharers else 1
     count = min(request.loaders, smallest - 1)
     if count < request.loaders:
-        notes.warnings.append(
+        notes.add(
             f"data loading gets {counted(count, 'CPU')} of its own, not {request.loaders}:"
-            f" a trainer has only {counted(smallest, 'CPU')}"
+            f" a trainer has only {counted(smallest, 'CPU')}",
+            WARNING,
         )
     if not count:
         return [[]] * len(slices)
@@ -106,24 +109,21 @@ def plan_loaders(
 
 
 def find_crowding(
-    machine: Machine,
-    request: Request,
-    cpus: list[int],
-    room: int,
-    threads: int,
-    notes: Notes,
+    machine: Machine, request: Request, cpus: list[int], room: int, threads: int, notes: Notes
 ) -> str | None:
     """Say why threads will not each have a CPU to themselves, if they will not."""
     trainers = request.sharers or request.trainers
     if trainers > len(cpus):
-        notes.warnings.append(
-            f"{trainers} trainers are more than the {counted(len(cpus), 'CPU')}, so all share all"
+        notes.add(
+            f"{trainers} trainers are more than the {counted(len(cpus), 'CPU')}, so all share all",
+            WARNING,
         )
         return "trainers share CPUs"
     if threads > room:
-        notes.warnings.append(
+        notes.add(
             f"{threads} threads are more than a trainer's {counted(room, 'CPU')},"
-            " so they will take turns"
+            " so they will take turns",
+            WARNING,
         )
         return "threads share CPUs"
     if machine.quota and machine.quota < len(machine.allowed):

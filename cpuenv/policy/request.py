@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..cpulist import MAX_CPUS, parse_list
+from ..cpulist import MAX_CPUS, format_list, parse_list
 from ..errors import BadUsage
 from ..record import Record
 from ..text import whole_number
@@ -12,54 +12,99 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-LEAST = {"trainers": 1, "rank": 0, "threads": 1, "loaders": 0}
-CHOICES = {
-    "cores": ("logical", "physical", "fast"),
-    "cpu0": ("auto", "avoid", "use"),
-    "bind": ("auto", "off"),
-    "malloc": ("auto", "system", "glibc", "tcmalloc", "jemalloc"),
-    "wait": ("auto", "spin", "sleep"),
-}
-OPTIONS = (*LEAST, "cpus", *CHOICES)
+
+class Option:
+    """One flag, with its CPUENV_ variable and its keyword. As a Request's field, its default."""
+
+    def __init__(
+        self,
+        default: object,
+        help: str,
+        *,
+        metavar: str = "N",
+        least: int | None = None,
+        choices: tuple[str, ...] = (),
+        tune: int = 0,
+        movable: bool = True,
+    ) -> None:
+        self.default, self.help, self.least, self.choices = default, help, least, choices
+        self.metavar = "|".join(choices) or metavar
+        self.tune = tune  # its turn in the search of `cpuenv tune`, if it has one
+        self.movable = movable  # whether `cpuenv pin` can change it in a running job
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.variable = name, f"CPUENV_{name.upper()}"
+        OPTIONS[name] = self
+
+    def __get__(self, instance: object, owner: type) -> object:
+        return self.default
+
+    def parse(self, value: object, label: str) -> Any:
+        """Read a value as people type it. `label` names where it came from, for the error."""
+        text = str(value).strip()
+        shown = repr(text if len(text) <= 40 else f"{text[:40]}...")
+        if text.lower() in self.choices:
+            return text.lower()
+        if self.choices:
+            raise BadUsage(f"{label} must be one of {', '.join(self.choices)}, not {shown}")
+        if self.least is None:
+            return parse_cpus(value, label)
+        number = whole_number(text[1:] if text.startswith("+") else text)
+        if number is None or number < self.least:
+            raise BadUsage(f"{label} must be a whole number of {self.least} or more, not {shown}")
+        if number > MAX_CPUS:
+            raise BadUsage(f"{label} is {number}, past the limit of {MAX_CPUS:,}")
+        return number
+
+
+OPTIONS: dict[str, Option] = {}
+option: Any = Option
+
+
+def choice(choices: str, help: str, *, tune: int = 0, movable: bool = True) -> Any:
+    words = tuple(choices.split())
+    return Option(words[0], help, choices=words, tune=tune, movable=movable)
 
 
 class Request(Record):
-    trainers: int = 1
-    rank: int | None = None
-    threads: int | None = None
-    cpus: list[int] | None = None
-    cores: str = "logical"
-    cpu0: str = "auto"
-    loaders: int = 0
-    bind: str = "auto"
-    malloc: str = "auto"
-    wait: str = "auto"
+    """The table of options. Flags, variables, parsing and tune's axes follow from it."""
+
+    trainers: int = option(
+        1, "How many trainers share the machine. Default: the launcher's, else 1.", least=1, tune=1
+    )
+    rank: int | None = option(
+        None, "Take only this trainer's slice. Default: the launcher's rank.", metavar="R", least=0
+    )
+    threads: int | None = option(
+        None, "Threads per trainer. Default: CPUs // trainers.", least=1, tune=2, movable=False
+    )
+    loaders: int = option(
+        0, "CPUs of each slice to leave to data loading. Default: 0.", least=0, tune=6
+    )
+    cpus: list[int] | None = option(None, "Use only these CPUs, such as 4-11,16.", metavar="LIST")
+    cores: str = choice(
+        "logical physical fast", "Count every CPU (the default), one a core, or one a fast core."
+    )
+    cpu0: str = choice(
+        "auto avoid use", "Whether to keep off CPU0. auto does, unless that costs too much.", tune=5
+    )
+    bind: str = choice("auto off", "off binds no thread to a single CPU.", tune=7, movable=False)
+    malloc: str = choice(
+        "auto system glibc tcmalloc jemalloc",
+        "Allocator settings. Default: auto; system for export.",
+        tune=3,
+        movable=False,
+    )
+    wait: str = choice(
+        "auto spin sleep",
+        "What idle threads do. auto: sleep where CPUs are shared or under a quota.",
+        tune=4,
+        movable=False,
+    )
     sharers: int | None = None
     """For a rank that its launcher has bound: how many ranks share the mask."""
     ceiling: int | None = None
     """How many threads an enclosing plan leaves to all of these trainers."""
-
-
-def variable_for(option: str) -> str:
-    return f"CPUENV_{option.upper()}"
-
-
-def parse_option(name: str, value: object, label: str) -> Any:
-    """Read a value as people type it. `label` names where it came from, for the error."""
-    text = str(value).strip()
-    shown = repr(text if len(text) <= 40 else f"{text[:40]}...")
-    if name == "cpus":
-        return parse_cpus(value, label)
-    if name in CHOICES:
-        if text.lower() not in CHOICES[name]:
-            raise BadUsage(f"{label} must be one of {', '.join(CHOICES[name])}, not {shown}")
-        return text.lower()
-    number = whole_number(text[1:] if text.startswith("+") else text)
-    if number is None or number < LEAST[name]:
-        raise BadUsage(f"{label} must be a whole number of {LEAST[name]} or more, not {shown}")
-    if number > MAX_CPUS:
-        raise BadUsage(f"{label} is {number}, past the limit of {MAX_CPUS:,}")
-    return number
 
 
 def parse_cpus(value: Any, label: str) -> list[int]:
@@ -78,10 +123,27 @@ def parse_cpus(value: Any, label: str) -> list[int]:
 def gather_options(given: Mapping[str, object], environ: Mapping[str, str]) -> dict[str, Any]:
     """Return the options that were asked for: as arguments, or else as CPUENV_ variables."""
     options = {}
-    for name in OPTIONS:
-        variable = variable_for(name)
+    for name, each in OPTIONS.items():
         if given.get(name) is not None:
-            options[name] = parse_option(name, given[name], name)
-        elif environ.get(variable, "").strip():
-            options[name] = parse_option(name, environ[variable], variable)
+            options[name] = each.parse(given[name], name)
+        elif environ.get(each.variable, "").strip():
+            options[name] = each.parse(environ[each.variable], each.variable)
+    return options
+
+
+def as_text(options: Mapping[str, Any]) -> dict[str, str]:
+    return {name: format_list(v) if name == "cpus" else str(v) for name, v in options.items()}
+
+
+def from_text(texts: Mapping[str, str]) -> dict[str, Any]:
+    """Read what `as_text` wrote, and pass over what is damaged or unknown."""
+    options = {}
+    for name, text in texts.items():
+        if name in OPTIONS:
+            try:
+                options[name] = OPTIONS[name].parse(text, name)
+            except BadUsage:
+                continue
+        elif name in Request._fields and (number := whole_number(text)):
+            options[name] = number
     return options

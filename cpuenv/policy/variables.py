@@ -2,57 +2,51 @@
 
 from __future__ import annotations
 
+from ..record import Record
 from ..text import whole_number
+from .notes import SURPRISE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from ..topology.machine import Machine
-    from .plan import Notes
+    from .notes import Notes
 
-NO_BINDING = "none"  # not "disabled", with which Intel's runtime aborts in forked children
-ALWAYS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
-# These pools ignore OMP_NUM_THREADS, and size themselves by the mask.
-SIZED_BY_MASK = (
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-    "OPENCV_FOR_THREADS_NUM",
-    "TF_NUM_INTRAOP_THREADS",
-    "PJRT_NPROC",
-)
-# Without a count, onnxruntime pins its workers itself, outside the mask.
-ONNX_RUNTIME = "ORT_INTRA_OP_NUM_THREADS"
-# Needless, but they outrank OMP_NUM_THREADS, so an inherited one is rewritten.
-STRONGER = (
-    "OPENBLAS_NUM_THREADS",
-    "OPENBLAS_DEFAULT_NUM_THREADS",
-    "GOTO_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
-COUNT_VARIABLES = (*ALWAYS, *SIZED_BY_MASK, ONNX_RUNTIME, *STRONGER)
-OVERRIDING = ("MKL_DOMAIN_NUM_THREADS", *(f"BLIS_{n}_NT" for n in ("JC", "PC", "IC", "JR", "IR")))
 BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 NUMEXPR_CEILING = 64  # above its ceiling, numexpr prints an error and runs one thread
 
 
-def kmp_affinity(machine: Machine) -> str:
-    return f"granularity=fine,compact,{int(machine.hyperthreading)},0"
+class Readers(Record):
+    """The libraries' variables, by when a plan needs them. libraries.catalog explains each kind."""
+
+    always: list[str]
+    by_mask: list[str]
+    by_host: list[str]
+    unpinned: list[str]
+    outranking: list[str]
+    overriding: list[str]
+
+    @property
+    def counts(self) -> list[str]:
+        return self.always + self.by_mask + self.by_host + self.unpinned + self.outranking
 
 
 def count_variables(
-    machine: Machine, threads: int, mask_size: int, pins: bool, environ: Mapping[str, str]
+    readers: Readers,
+    machine: Machine,
+    threads: int,
+    mask_size: int,
+    pins: bool,
+    environ: Mapping[str, str],
 ) -> dict[str, str]:
-    names = [*ALWAYS, *(name for name in COUNT_VARIABLES if name in environ)]
+    names = [*readers.always, *(name for name in readers.counts if name in environ)]
     if threads != mask_size:
-        names += SIZED_BY_MASK
+        names += readers.by_mask
     if pins or threads != mask_size:
-        names.append(ONNX_RUNTIME)
+        names += readers.by_host
     if not machine.can_pin:
-        names.append("VECLIB_MAXIMUM_THREADS")
+        names += readers.unpinned
     env = dict.fromkeys(names, str(threads))
     env["OMP_DYNAMIC"] = "FALSE"
     if threads != mask_size or "TF_NUM_INTEROP_THREADS" in environ:
@@ -65,13 +59,16 @@ def count_variables(
     return env
 
 
-def harmful_variables(threads: int, environ: Mapping[str, str], notes: Notes) -> list[str]:
+def harmful_variables(
+    readers: Readers, threads: int, environ: Mapping[str, str], notes: Notes
+) -> list[str]:
     causes = dict.fromkeys(BINDING_VARIABLES, "it would confine later threads to one place")
-    causes.update(dict.fromkeys(OVERRIDING, "it would override the thread count"))
+    causes.update(dict.fromkeys(readers.overriding, "it would override the thread count"))
     if (whole_number(environ.get("OMP_THREAD_LIMIT")) or 0) < threads:
         causes["OMP_THREAD_LIMIT"] = "it would cap the thread count"
     if not whole_number(environ.get("NUMEXPR_MAX_THREADS")):
         causes["NUMEXPR_MAX_THREADS"] = "it is not a count"
     harmful = [name for name in causes if name in environ]
-    notes.reasons += (f"{name} is removed: {causes[name]}" for name in harmful)
+    for name in harmful:
+        notes.add(f"{name} is removed: {causes[name]}", SURPRISE)
     return harmful

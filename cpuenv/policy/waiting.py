@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .plan import Notes
+from .notes import SURPRISE, Notes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,10 +25,10 @@ def wait_variables(
     users = [name for name in VARIABLES if name in environ and name not in ours]
     if wish == "auto" and (users or not crowding):
         if crowding:
-            notes.reasons.append(f"idle threads wait as your {users[0]} says")
+            notes.add(f"idle threads wait as your {users[0]} says", SURPRISE)
         return {}, [*ours, SET_BY_US] if earlier else []
     policy = "sleep" if wish == "auto" else wish
     why = f": {crowding} (--wait spin turns that off)" if wish == "auto" else ", as asked"
-    notes.reasons.append(f"idle threads {policy}{why}")
+    notes.add(f"idle threads {policy}{why}", SURPRISE)
     env = {**POLICIES[policy], SET_BY_US: policy}
     return env, [name for name in ours + users if name not in env]

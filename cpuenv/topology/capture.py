@@ -1,7 +1,5 @@
 """Write the files that describe a machine to an archive, without anything that identifies it."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

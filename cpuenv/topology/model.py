@@ -1,7 +1,5 @@
 """The CPU's name and instruction sets. It takes over a second: never ask on the way to a launch."""
 
-from __future__ import annotations
-
 # The ones that decide how fast matrix code runs.
 NOTABLE = (
     *("sse4_2", "avx", "avx2", "fma", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16"),

@@ -1,21 +1,17 @@
 """The plans that are worth trying, as changes of one option at a time."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..cpulist import format_list
 from ..errors import BadUsage
-from ..launcher.group import resolve_group
-from ..launcher.program import Program
-from ..launcher.resolve import Setup, resolve
-from ..policy.request import CHOICES, OPTIONS, gather_options
+from ..job.program import Program
+from ..job.setup import Setup, resolve, resolve_group
+from ..policy.counts import ladder
+from ..policy.request import OPTIONS, as_text, gather_options
 
 Options = Mapping[str, Any]
-MOST_RUNGS = 5
 
 
 @dataclass(eq=False)
@@ -29,8 +25,11 @@ class Candidate:
     failure: str | None = None
 
 
+Axis = Callable[[Candidate], Iterator[Options]]
+
+
 def flags_for(options: Options) -> list[str]:
-    texts = {name: format_list(v) if name == "cpus" else str(v) for name, v in options.items()}
+    texts = as_text(options)
     return [word for name in OPTIONS if name in texts for word in (f"--{name}", texts[name])]
 
 
@@ -38,14 +37,6 @@ def essence(setup: Setup) -> Hashable:
     plan = setup.plan
     places = (tuple(map(tuple, cpus)) for cpus in (plan.slices, plan.loader_cpus))
     return plan.trainers, *places, frozenset(plan.env.items())
-
-
-def ladder(top: int) -> list[int]:
-    """Counts from `top` down to 1, by halves or, on a large machine, by longer strides."""
-    stride = max(2.0, top ** (1 / MOST_RUNGS))
-    return sorted(
-        {max(1, round(top / stride**rung)) for rung in range(MOST_RUNGS + 1)}, reverse=True
-    )
 
 
 class Space:
@@ -67,13 +58,15 @@ class Space:
             return None  # an allocator that is not installed, or more threads than CPUs
         return self.known.setdefault(essence(setup), Candidate(options, setup))
 
-    def axes(self) -> list[Callable[[Candidate], Iterator[Options]]]:
+    def axes(self) -> list[Axis]:
         """The changes to try in turn, those that usually matter most first."""
 
-        def choices(name: str) -> Callable[[Candidate], Iterator[Options]]:
-            return lambda best: ({**best.options, name: value} for value in CHOICES[name][1:])
+        def choices(name: str) -> Axis:
+            return lambda best: (
+                {**best.options, name: value} for value in OPTIONS[name].choices[1:]
+            )
 
-        def around(ratio: float) -> Callable[[Candidate], Iterator[Options]]:
+        def around(ratio: float) -> Axis:
             def nearby(best: Candidate) -> Iterator[Options]:
                 threads = best.setup.plan.threads
                 step = (
@@ -86,8 +79,13 @@ class Space:
 
             return nearby
 
-        counts = [self.trainers, self.threads, around(2**0.5), around(2**0.25)]
-        return [*counts, *map(choices, ("malloc", "wait", "cpu0")), self.loaders, choices("bind")]
+        numeric: dict[str, list[Axis]] = {
+            "trainers": [self.trainers],
+            "threads": [self.threads, around(2**0.5), around(2**0.25)],
+            "loaders": [self.loaders],
+        }
+        tuned = sorted((each.tune, name) for name, each in OPTIONS.items() if each.tune)
+        return [axis for _, name in tuned for axis in numeric.get(name, [choices(name)])]
 
     def most_threads(self, best: Candidate) -> int:
         options = {name: value for name, value in best.options.items() if name == "trainers"}
@@ -106,7 +104,7 @@ class Space:
                 yield {"trainers": count}
 
     def threads(self, best: Candidate) -> Iterator[Options]:
-        yield from ({**best.options, "cores": kind} for kind in CHOICES["cores"][1:])
+        yield from ({**best.options, "cores": kind} for kind in OPTIONS["cores"].choices[1:])
         yield from (
             {**best.options, "threads": count} for count in ladder(self.most_threads(best))[1:]
         )

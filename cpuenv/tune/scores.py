@@ -1,7 +1,5 @@
 """Turn what a trial prints or reports into a score."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from statistics import median

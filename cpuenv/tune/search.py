@@ -1,7 +1,5 @@
 """Race candidates against the best so far, then confirm the winner in fresh runs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Tell a gain from noise. Scores are compared as logarithms, so that gains are ratios."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

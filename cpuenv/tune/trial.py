@@ -1,7 +1,5 @@
 """Run the user's command under one plan, score it, and leave nothing of it behind."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import math
@@ -13,18 +11,19 @@ import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 from ..doctor.counters import named_numbers
-from ..doctor.steps import RATE_FILE
-from ..launcher import procfs
+from ..job.program import Program
 from ..launcher.execute import become
-from ..launcher.program import Program
 from ..launcher.spawn import become_rank, group_variables
 from ..launcher.supervise import Supervisor, shell_status, signal_group
-from ..launcher.tree import ProcessTree
+from ..steps.timing import RATE_FILE
+from ..system import procfs
+from ..system.tree import ProcessTree
 from .candidates import Candidate
 from .scores import Readings, numbers_in
 from .search import Trial
@@ -35,27 +34,23 @@ KEPT_LINES, LONGEST_LINE = 30, 1 << 16
 WALL, METRIC, STEPS = "wall time", "metric", "step rate"
 
 
+@dataclass
 class Session:
     """What all the trials of one `cpuenv tune` share."""
 
-    def __init__(
-        self,
-        program: Program,
-        command: Sequence[str],
-        *,
-        spawn: bool,
-        metric: re.Pattern[str] | None,
-        minimize: bool,
-        budget: float,
-        supervisor: Supervisor,
-        scratch: Path,
-    ) -> None:
-        self.program, self.command, self.spawn = program, command, spawn
-        self.metric, self.minimize = metric, minimize
-        self.supervisor, self.rate_file = supervisor, scratch / "rates"
-        self.deadline = time.monotonic() + budget - GRACE_SECONDS * min(1, budget / 10)
-        self.window = min(max(budget / 100, 1.0), 20.0)
-        self.basis = METRIC if metric else None  # else the first trial shows which it is
+    program: Program
+    command: Sequence[str]
+    spawn: bool
+    metric: re.Pattern[str] | None
+    minimize: bool
+    budget: float
+    supervisor: Supervisor
+    rate_file: Path
+
+    def __post_init__(self) -> None:
+        self.deadline = time.monotonic() + self.budget - GRACE_SECONDS * min(1, self.budget / 10)
+        self.window = min(max(self.budget / 100, 1.0), 20.0)
+        self.basis = METRIC if self.metric else None  # else the first trial shows which it is
         if sys.platform == "linux":  # orphans, such as torchrun's workers, stay within our sight
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 

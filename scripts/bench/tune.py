@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from cpuenv.launcher.program import inspect_program
-from cpuenv.policy.request import CHOICES
+from cpuenv.job.program import inspect_program
+from cpuenv.policy.request import OPTIONS
 from cpuenv.tune.candidates import flags_for, space_for
 
 CPUENV = [sys.executable, "-m", "cpuenv"]
@@ -30,7 +30,9 @@ for _ in cpuenv.watch(range(70), tune=True):
 
 def every_plan() -> list[tuple[str, ...]]:
     space = space_for({}, inspect_program(sys.executable), spawn=False)
-    axes: dict[str, list[object]] = {name: [None, *values[1:]] for name, values in CHOICES.items()}
+    axes: dict[str, list[object]] = {
+        name: [None, *each.choices[1:]] for name, each in OPTIONS.items()
+    }
     axes |= {"threads": [None, *range(1, len(os.sched_getaffinity(0)) + 1)], "loaders": [None, 1]}
     for values in itertools.product(*axes.values()):
         space.candidate({name: value for name, value in zip(axes, values) if value is not None})

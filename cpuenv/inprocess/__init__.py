@@ -1,0 +1,1 @@
+"""What runs inside the job's Python: apply(), the start-up hook and its guards."""

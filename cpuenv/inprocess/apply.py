@@ -1,0 +1,152 @@
+"""Apply a plan to this running process, and undo it."""
+
+from __future__ import annotations
+
+import os
+
+from ..cpulist import name_cpus
+from ..job.environment import inherited_node, job_changes, seat_of
+from ..job.setup import Setup, resolve
+from ..libraries import openmp, pools
+from ..policy import kmp
+from ..policy.allocator import ADDED, GLIBC_SETTINGS
+from ..policy.handoff import APPLY, hook_is_on, read_handoff
+from ..policy.plan import Plan
+from ..system import mallopt, procfs
+from ..system.masks import pin_self
+from .seat import move_memory, set_variables, take_seat
+from .startup import install_guards
+from .state import STATE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+
+class AppliedPlan(Plan):
+    """A Plan in force. Leaving its `with` block restores variables, masks and pool sizes."""
+
+    def __enter__(self) -> AppliedPlan:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        steps: list[Callable[[], object]] = vars(self).get("_undo", [])
+        while steps:
+            steps.pop()()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return object.__new__, (Plan,), self._asdict()  # a copy has nothing to undo
+
+
+def apply_here(given: Mapping[str, object]) -> tuple[AppliedPlan, list[str]]:
+    """Return the plan, and warnings about what could not be done."""
+    troubles: list[str] = []
+    runtimes = openmp.runtimes_among(procfs.loaded_libraries())
+    setup = resolve(given, APPLY, mask=mask_before_binding(runtimes, troubles))
+    applied = AppliedPlan(**setup.plan._asdict())
+    vars(applied)["_undo"] = put_in_force(setup, runtimes, troubles)
+    return applied, setup.plan.warnings + troubles
+
+
+def put_in_force(
+    setup: Setup, runtimes: Mapping[str, str], troubles: list[str]
+) -> list[Callable[[], object]]:
+    """Return the steps that undo it, to be taken last first."""
+    plan = setup.plan
+    mask = procfs.mask_of(0) or setup.machine.allowed
+    masks = {thread: procfs.mask_of(thread) for thread in procfs.thread_ids()}
+    troubles += pools.too_late(plan.threads, os.environ, len(mask))
+
+    undo_variables = set_variables(job_changes(setup, openmp.families_here(runtimes)))
+    binding = [path for path, family in runtimes.items() if family != "GNU"]
+    seat = seat_of(setup, plan.rank)
+    if hook_is_on(os.environ) and (handoff := read_handoff(os.environ)):
+        install_guards(handoff)
+    if trouble := take_seat(setup, os.environ):
+        troubles.append(trouble)
+    elif setup.machine.can_pin and binding and seat.training != mask and openmp.has_started():
+        troubles.append(herd_workers(binding, plan.threads, seat.training))
+    sizes = pools.resize(sizing_rule(plan.threads, runtimes, troubles), troubles)
+    tuned = mallopt.planned_settings(plan.env) if ADDED in undo_variables else []
+    mallopt.set_parameters(tuned, GLIBC_SETTINGS)
+
+    def undo() -> None:
+        set_variables(undo_variables)
+        mallopt.set_parameters(tuned, mallopt.NEAREST_TO_DEFAULT)
+        if setup.machine.can_pin:
+            restore_masks(masks, mask)
+            move_memory(seat.node, inherited_node(setup))
+        for pool, size in sizes:
+            pool.write(size)
+
+    return [undo]
+
+
+def restore_masks(masks: Mapping[int, list[int]], default: list[int]) -> None:
+    for thread in procfs.thread_ids() or [0]:
+        try:
+            os.sched_setaffinity(thread, masks.get(thread) or default)
+        except OSError:
+            continue
+
+
+def mask_before_binding(runtimes: Mapping[str, str], troubles: list[str]) -> list[int] | None:
+    """Recover the process's CPUs, if a runtime has narrowed the main thread to one place."""
+    cause = openmp.binding_in_force(os.environ, runtimes)
+    mask = procfs.mask_of(0)
+    if cause is None or not mask:
+        return None
+    places = openmp.place_cpus(runtimes)
+    if cause == "GOMP_CPU_AFFINITY":  # the only one that can name CPUs outside the mask
+        places.intersection_update(procfs.mask_of(os.getppid()))
+    whole = sorted(places.union(mask))
+    if cause != kmp.VARIABLE:
+        troubles.append(
+            f"{cause} made OpenMP bind the main thread to {name_cpus(mask)} before apply()."
+            f" The plan is for {name_cpus(whole)}, but OpenMP may keep its old places:"
+            f" unset {cause}, or call apply() before the imports"
+        )
+    return whole
+
+
+def herd_workers(runtimes: list[str], threads: int, cpus: list[int]) -> str:
+    """Intel's and LLVM's runtimes put each new worker on the mask that they started with.
+
+    So start the workers now, and move them. Restarting the runtime with omp_pause_resource_all
+    would cure more, but the next fork then deadlocks.
+    """
+    STATE.started_on_old_mask = True
+    if "KMP_INIT_AT_FORK" not in os.environ:  # with that off, workers make a forked child hang
+        for path in runtimes:
+            try:
+                openmp.run_empty_team(path, threads)
+            except (OSError, AttributeError):
+                continue
+        pin_self(cpus)
+    return (
+        f"{os.path.basename(runtimes[0])} started before apply(), and may put new threads on the"
+        " old CPUs: call apply() before the imports, or use `cpuenv run`"
+    )
+
+
+def sizing_rule(
+    threads: int, runtimes: Mapping[str, str], troubles: list[str]
+) -> Callable[[pools.Pool, int], int]:
+    if not procfs.is_fork():
+        return lambda pool, size: threads
+    gnu = [path for path, family in runtimes.items() if family == "GNU"]
+    hangs: list[bool] = []
+
+    def in_fork(pool: pools.Pool, size: int) -> int:
+        # A worker that was set to one thread must stay there: a larger team can hang.
+        count = min(threads, size)
+        if count > 1 and pool.uses_openmp and gnu and not hangs:
+            hangs.append(openmp.team_would_hang(gnu))
+            if hangs[0]:
+                troubles.append(
+                    "this process was forked after OpenMP had started, where more than one thread"
+                    " would hang: OpenMP runs one thread here. The spawn start method avoids that"
+                )
+        return 1 if pool.uses_openmp and any(hangs) else count
+
+    return in_fork

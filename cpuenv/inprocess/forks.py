@@ -1,0 +1,49 @@
+"""Keep a forked child from binding its threads where its parent's are."""
+
+import os
+
+from ..policy import kmp
+from ..policy.handoff import Handoff, read_handoff
+from .state import STATE
+
+
+class ForkGuard:
+    """Intel's runtime starts again inside fork(): it reads its variable and resets the mask."""
+
+    def __init__(self) -> None:
+        self.mask: set[int] = set()
+        self.paused: Handoff | None = None
+        self.replaced: str | None = None
+
+    def before(self) -> None:
+        handoff = read_handoff(os.environ)
+        self.paused = handoff if handoff and kmp.stop_ours(os.environ, handoff.binding) else None
+        try:
+            self.mask = os.sched_getaffinity(0) if handoff else set()
+        except OSError:
+            self.mask = set()
+        self.replaced = None
+        if self.mask and STATE.started_on_old_mask and kmp.VARIABLE in os.environ:
+            # It would go back to the mask that it first saw. Give it one place: the whole seat.
+            self.replaced = kmp.replace(os.environ, kmp.one_place(self.mask))
+
+    def in_parent(self) -> None:
+        if value := self.paused.binding if self.paused else self.replaced:
+            kmp.replace(os.environ, value)
+
+    def in_child(self) -> None:
+        if self.replaced:
+            kmp.replace(os.environ, self.replaced)
+        if self.paused and len(self.mask) == 1 < len(self.paused.seat.training):
+            from ..libraries.openmp import binding_runtimes
+
+            if binding_runtimes():  # the forking thread was bound
+                self.mask = set(self.paused.seat.training)
+        try:
+            if self.mask and self.mask != os.sched_getaffinity(0):
+                os.sched_setaffinity(0, self.mask)
+        except OSError:
+            pass
+
+
+GUARD = ForkGuard()

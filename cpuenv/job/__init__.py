@@ -1,0 +1,1 @@
+"""What a process was handed, gathered into its plan. It reads; policy decides."""

@@ -1,0 +1,102 @@
+"""What a job is given: its seat, and the changes to its environment."""
+
+from __future__ import annotations
+
+import os
+
+from ..cpulist import format_list
+from ..policy import handoff, kmp
+from ..policy.handoff import APPLY, Handoff, Seat, hook_is_on
+from ..policy.request import OPTIONS, as_text
+from .setup import Setup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, MutableMapping
+
+    Changes = dict[str, str | None]
+    """New values of variables. None removes one."""
+
+
+MAX_READY_SEATS = 256
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+HOOK_FOLDER = os.path.join(PACKAGE, "inprocess", "hook")
+
+
+def seat_of(setup: Setup, rank: int | None) -> Seat:
+    """Return a trainer's seat or, without a rank, the one that all trainers share."""
+    plan, machine = setup.plan, setup.machine
+    cpus = plan.cpus if rank is None else plan.slices[rank]
+    loading = plan.loader_cpus if rank is None else [plan.loader_cpus[rank]]
+    nodes = zip(machine.node_ids, machine.numa_nodes) if len(machine.node_ids) > 1 else ()
+    home = (node for node, members in nodes if cpus[0] in members and set(cpus) <= set(members))
+    return Seat(f"{format_list(cpus)}:{format_list(set().union(*loading))}:{next(home, '')}")
+
+
+def ready_seats(setup: Setup) -> str:
+    plan = setup.plan
+    if plan.rank is not None or plan.trainers > MAX_READY_SEATS or not setup.machine.can_pin:
+        return ""
+    return "+".join(seat_of(setup, rank).text for rank in range(plan.trainers))
+
+
+def inherited_node(setup: Setup) -> int | None:
+    return setup.inherited.seat.node if setup.inherited else None
+
+
+def path_with_hook(environ: Mapping[str, str]) -> str | None:
+    path = environ.get("PYTHONPATH")
+    if not hook_is_on(environ) or os.pathsep in HOOK_FOLDER:
+        return path
+    others = [entry for entry in path.split(os.pathsep) if entry != HOOK_FOLDER] if path else []
+    return os.pathsep.join([HOOK_FOLDER, *others])
+
+
+def plan_changes(setup: Setup) -> Changes:
+    return {**setup.plan.env, **dict.fromkeys(setup.plan.unset)}
+
+
+def handoff_for(setup: Setup, binding: str) -> Handoff:
+    inherited = setup.inherited
+    is_same = inherited and setup.continues and setup.maker == APPLY
+    return Handoff(
+        {
+            **handoff.option_fields(as_text(setup.options)),
+            "maker": inherited.maker if inherited and is_same else setup.maker,
+            "owner": os.getpid(),
+            "claimer": setup.claimer or "",
+            "threads": setup.plan.threads,
+            "base": format_list(setup.machine.allowed),
+            "seat": seat_of(setup, setup.plan.rank).text,
+            "seats": ready_seats(setup),
+            "gpus": handoff.gpus_mark(os.environ),
+            "launch": setup.launch,
+            "binding": binding,
+        }
+    )
+
+
+def job_changes(setup: Setup, families: set[str]) -> Changes:
+    """Return the changes for this process to be the trainer. `families` are OpenMP's in reach."""
+    binding = kmp.for_trainer(setup.plan.env[kmp.VARIABLE], families)
+    is_alone = setup.plan.rank is not None or setup.plan.trainers == 1
+    return {
+        # The options now travel in the handoff, which these variables would outrank.
+        **dict.fromkeys(option.variable for option in OPTIONS.values()),
+        **plan_changes(setup),
+        kmp.VARIABLE: binding if is_alone else kmp.OFF,
+        "PYTHONPATH": path_with_hook(os.environ),
+        handoff.VARIABLE: handoff_for(setup, binding).encode(),
+    }
+
+
+def change(environ: MutableMapping[str, str], changes: Mapping[str, str | None]) -> Changes:
+    """Make the changes, and return the ones that undo them."""
+    undo = {name: environ.get(name) for name in changes if environ.get(name) != changes[name]}
+    for name in undo:
+        value = changes[name]
+        if value is None:
+            del environ[name]
+        else:
+            environ[name] = value
+    return undo

@@ -1,0 +1,129 @@
+"""Gather all that a plan depends on, and make the plan."""
+
+from __future__ import annotations
+
+import os
+
+from ..errors import BadUsage
+from ..libraries.variables import READERS
+from ..policy.allocator import Software
+from ..policy.handoff import APPLY, EXPORT, RUN, Handoff, read_handoff
+from ..policy.inheritance import inherit, without_placement
+from ..policy.notes import Notes
+from ..policy.plan import Plan
+from ..policy.planner import make_plan
+from ..policy.request import Request, gather_options
+from ..record import Record
+from ..topology.detect import read_machine
+from ..topology.machine import Machine
+from ..topology.root import open_root
+from .ranks import find_launch
+from .software import running_software, software_for
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from ..policy.handoff import Maker
+    from .program import Program
+
+
+class Setup(Record):
+    """A plan, and all that it was made from."""
+
+    machine: Machine
+    options: dict[str, Any]
+    """The Request's fields that are not defaults. Children inherit these."""
+    software: Software
+    plan: Plan
+    notes: Notes = Notes()
+    maker: Maker = RUN
+    launch: str = ""
+    inherited: Handoff | None = None
+    continues: bool = False
+    claimer: int = 0
+    """The pid that has claimed these CPUs, if any."""
+
+    @property
+    def request(self) -> Request:
+        return Request(**self.options)
+
+    def within(self, cpus: list[int], options: dict[str, Any]) -> Setup:
+        """Plan anew, on `cpus` alone."""
+        machine, notes = self.machine._replace(allowed=cpus), Notes()
+        plan = make_plan(machine, Request(**options), os.environ, READERS, self.software, notes)
+        return self._replace(
+            machine=machine, options=options, plan=plan, notes=notes, continues=False
+        )
+
+
+def resolve(
+    given: Mapping[str, object],
+    maker: Maker = RUN,
+    *,
+    use_launcher: bool = True,
+    sysroot: str | os.PathLike[str] | None = None,
+    mask: list[int] | None = None,
+    program: Program | None = None,
+    ignore: tuple[str, ...] = (),
+) -> Setup:
+    """Plan for this process. `mask` stands in for its own, where a runtime has narrowed that.
+
+    `program` is what the process will become, if it does not go on as it is.
+    """
+    environ, notes = os.environ, Notes()
+    asked = {name: v for name, v in gather_options(given, environ).items() if name not in ignore}
+    machine = read_machine(open_root(sysroot))
+    machine = machine._replace(allowed=mask or machine.allowed)
+    inherited = read_handoff(environ) if sysroot is None else None
+    launch, supply = find_launch(environ), 0
+    if launch and sysroot is None:
+        from .supply import launchers_cpus
+
+        supply = launchers_cpus(launch, environ)
+    is_retry = bool(
+        inherited and maker == APPLY == inherited.maker and inherited.owner == os.getpid()
+    )
+    obeyed = launch if use_launcher else None
+    estate = inherit(machine, asked, obeyed, inherited, notes, is_retry=is_retry, supply=supply)
+    machine, options = machine._replace(allowed=estate.cpus), estate.options
+
+    request = Request(**({"malloc": "system", **options} if maker == EXPORT else options))
+    if sysroot is not None or request.malloc == "system":
+        software = Software()
+    else:
+        software = software_for(program, request.malloc) if program else running_software()
+    return Setup(
+        machine=machine,
+        options=options,
+        software=software,
+        plan=make_plan(machine, request, environ, READERS, software, notes, pins=maker != EXPORT),
+        notes=notes,
+        maker=maker,
+        launch=launch.mark if launch else "",
+        inherited=inherited,
+        continues=estate.continues,
+        claimer=inherited.claimer if inherited else 0,
+    )
+
+
+def resolve_group(given: Mapping[str, object], flag: str, program: Program) -> Setup:
+    """Plan for --spawn or --claim. As a rank of some outer launcher, divide that rank's slice."""
+    options = gather_options(given, os.environ)
+    if "rank" in options:
+        raise BadUsage(f"{flag} and --rank do not go together: {flag} chooses the slices")
+    if os.name != "posix":
+        raise BadUsage(f"{flag} is not available on this system")
+    # Claims keep ranks apart by themselves.
+    outer_launch = flag == "--spawn" and find_launch(os.environ) is not None
+    if outer_launch or read_handoff(os.environ):
+        inner_only = "trainers", "threads", "loaders"
+        held = resolve(options, use_launcher=outer_launch, program=program, ignore=inner_only)
+        if held.plan.rank is not None and held.plan.trainers > 1:
+            inner = without_placement(held.options)
+            inner.update({name: value for name, value in options.items() if name != "cpus"})
+            if held.machine.quota:
+                inner["ceiling"] = held.plan.threads
+            return held.within(held.plan.slices[held.plan.rank], inner)
+    return resolve(options, use_launcher=False, program=program)

@@ -1,0 +1,32 @@
+"""Find out how many CPUs a launcher had for its ranks, which tells whether it has bound them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from ..policy.handoff import Launch
+from ..system import procfs
+from ..text import whole_number
+from ..topology.cgroups import read_cpuset
+from ..topology.root import LiveRoot
+
+
+def launcher_pid(launch: Launch, start: int) -> int:
+    """Walk up past wrapper scripts, to the first ancestor that was not started as this rank."""
+    pid = start
+    while whole_number(procfs.environment_at_exec(pid).get(launch.variable)) == launch.rank:
+        stat = procfs.stat(pid)
+        if stat is None or stat.parent <= 0:
+            break
+        pid = stat.parent
+    return pid
+
+
+def launchers_cpus(launch: Launch, environ: Mapping[str, str]) -> int:
+    offered = set(procfs.mask_of(launcher_pid(launch, os.getppid())))
+    supply = len(offered.intersection(read_cpuset(LiveRoot()) or offered))
+    if launch.variable == "SLURM_LOCALID":
+        # Without a cpuset, slurmstepd runs on the whole node, of which the job has only a part.
+        supply = min(supply, whole_number(environ.get("SLURM_CPUS_ON_NODE")) or supply)
+    return supply

@@ -1,0 +1,1 @@
+"""What cpuenv knows of each library: its variables, its pool and every patch."""

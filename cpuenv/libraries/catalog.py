@@ -1,0 +1,76 @@
+"""One entry a library. An entry that needs code names it as `adapter.function`, in this folder.
+
+The start-up hook loads this module, so it imports nothing.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Library:
+    module = ""  # by which a job imports it; threadpoolctl finds those that have none
+    pool: "tuple[str, ...] | str" = ()  # its getter, setter and ceiling, or a function for a Pool
+    uses_openmp = False
+    patches: "dict[str, str]" = {}  # noqa: RUF012 (by the module that must have loaded first)
+    # Its variables, by when a plan sets them:
+    always: "tuple[str, ...]" = ()
+    by_mask: "tuple[str, ...]" = ()  # it ignores OpenMP's count, and would count the mask
+    by_host: "tuple[str, ...]" = ()  # it would ignore the mask too
+    unpinned: "tuple[str, ...]" = ()  # on systems where cpuenv cannot pin
+    outranking: "tuple[str, ...]" = ()  # needless, but an inherited one must be rewritten
+    overriding: "tuple[str, ...]" = ()  # not a plain count, so an inherited one is removed
+
+    def __init__(self, name: str, **facts: object) -> None:
+        vars(self).update(facts, name=name)
+        self.name = name
+
+    def function(self, path: str) -> "Any":
+        adapter, name = path.split(".")
+        return getattr(__import__(adapter, globals(), fromlist=[name], level=1), name)
+
+
+# Pools are set in this order. numba's start resets OpenMP, so it goes first.
+LIBRARIES = (
+    Library("numba", module="numba", pool="numba.pool", by_mask=("NUMBA_NUM_THREADS",)),
+    Library("openmp", always=("OMP_NUM_THREADS",)),
+    Library("mkl", always=("MKL_NUM_THREADS",), overriding=("MKL_DOMAIN_NUM_THREADS",)),
+    Library(
+        "openblas",
+        outranking=("OPENBLAS_NUM_THREADS", "OPENBLAS_DEFAULT_NUM_THREADS", "GOTO_NUM_THREADS"),
+    ),
+    Library(
+        "blis",
+        outranking=("BLIS_NUM_THREADS",),
+        overriding=("BLIS_JC_NT", "BLIS_PC_NT", "BLIS_IC_NT", "BLIS_JR_NT", "BLIS_IR_NT"),
+    ),
+    Library("accelerate framework", unpinned=("VECLIB_MAXIMUM_THREADS",)),
+    Library(
+        "numexpr",
+        module="numexpr",
+        pool=("get_num_threads", "set_num_threads", "MAX_THREADS"),
+        outranking=("NUMEXPR_NUM_THREADS",),
+    ),
+    Library(
+        "opencv",
+        module="cv2",
+        pool=("getNumThreads", "setNumThreads"),
+        by_mask=("OPENCV_FOR_THREADS_NUM",),
+    ),
+    Library("arrow", module="pyarrow", pool=("cpu_count", "set_cpu_count")),
+    # The inter-op pool is left alone: it can be set only once, so the user's own call would raise.
+    Library(
+        "torch",
+        module="torch",
+        pool=("get_num_threads", "set_num_threads"),
+        uses_openmp=True,
+        patches={"torch.utils.data._utils.worker": "torch.size_loader_workers"},
+    ),
+    Library("tokenizers", module="tokenizers", by_mask=("RAYON_NUM_THREADS",)),
+    Library("polars", module="polars", by_mask=("POLARS_MAX_THREADS",)),
+    Library("tensorflow", module="tensorflow", by_mask=("TF_NUM_INTRAOP_THREADS",)),
+    Library("jax", module="jax", by_mask=("PJRT_NPROC",)),
+    # Without a count, it pins its workers itself, outside the mask.
+    Library("onnxruntime", module="onnxruntime", by_host=("ORT_INTRA_OP_NUM_THREADS",)),
+    Library("joblib", patches={"joblib._parallel_backends": "joblib.divide_among_workers"}),
+)

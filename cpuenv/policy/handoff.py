@@ -1,0 +1,112 @@
+"""The private variable in which a plan travels to later commands and to child processes.
+
+Part of the start-up hook: see inprocess/startup.py for why it imports nothing.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Final, Literal
+
+    Maker = Literal["export", "run", "apply"]
+
+VARIABLE = "_CPUENV_PLAN"
+FORMAT = "1"
+EXPORT: "Final" = "export"
+RUN: "Final" = "run"
+APPLY: "Final" = "apply"
+MAX_SEATS_LENGTH = 16_000  # the kernel limits a variable's size; without seats, ranks plan anew
+
+
+def expand(spans: str) -> "list[int]":
+    """Read a CPU list that cpuenv wrote. The 16-bit mask bounds a damaged one."""
+    ends = (span.split("-") for span in spans.split(",") if span)
+    return [cpu for end in ends for cpu in range(int(end[0]), (int(end[-1]) & 0xFFFF) + 1)]
+
+
+class Seat:
+    """Where one trainer runs. As text: `CPUS:LOADING:NODE`."""
+
+    def __init__(self, text: str) -> None:
+        cpus, loading, node = text.split(":")
+        self.text = text
+        self.cpus = expand(cpus)
+        self.loading = expand(loading)  # those of `cpus` that are left to data loading
+        self.training = sorted(set(self.cpus).difference(self.loading))
+        self.node = int(node) if node else None  # the NUMA node whose memory it prefers
+
+
+class Handoff:
+    """All fields are text. Those that start with `-` are the options of the plan's Request."""
+
+    def __init__(self, fields: "Mapping[str, object]") -> None:
+        self.fields = text = {name: str(value) for name, value in fields.items() if value != ""}
+        self.options = {name[1:]: text[name] for name in text if name.startswith("-")}
+        self.trainers = int(text.get("-trainers", 1))
+        self.rank = int(text["-rank"]) if "-rank" in text else None
+        self.maker = text["maker"]
+        self.owner = int(text.get("owner", 0))  # the trainer's pid, as opposed to its children's
+        self.claimer = int(text.get("claimer", 0))
+        self.threads = int(text.get("threads", 1))
+        # The allowed CPUs before any pinning: planning from these again gives the same plan.
+        self.base = expand(text.get("base", ""))
+        self.seat = Seat(text.get("seat", "::"))
+        # Every rank's seat, so that a ranked child need not read the machine, and the visible
+        # GPUs that they were ordered for.
+        self.seats = text["seats"].split("+") if "seats" in text else []
+        self.gpus = text.get("gpus", "")
+        self.launch = text.get("launch", "")  # the mark of the launch that gave the rank
+        self.binding = text.get("binding", "")  # see kmp.py; for a process alone on its seat
+
+    def made_mask(self, mask: "list[int]") -> bool:
+        """Whether `mask` is cpuenv's doing, and not that of taskset or a launcher."""
+        return mask in (self.seat.cpus, self.seat.training, self.seat.loading, self.base)
+
+    def encode(self) -> str:
+        fields = dict(self.fields)
+        if len(fields.get("seats", "")) > MAX_SEATS_LENGTH:
+            del fields["seats"]
+        return "/".join([FORMAT, *(f"{name}={value}" for name, value in fields.items())])
+
+
+class Launch:
+    """The rank that a launcher gave this process."""
+
+    def __init__(
+        self, variable: str, rank: int, size: "int | None", is_elastic: bool = False
+    ) -> None:
+        self.variable = variable  # the one that holds the rank
+        self.rank, self.size, self.is_elastic = rank, size, is_elastic
+        # Tells one launch from the next, so that a rank's own children are not taken for ranks.
+        self.mark = f"{rank}:{size or ''}{':elastic' if is_elastic else ''}"
+
+    def is_placed_by(self, handoff: Handoff) -> bool:
+        """Whether an ancestor, or this process, has already taken this rank's slice."""
+        return self.mark == handoff.launch or (
+            handoff.maker != EXPORT
+            and (self.rank, self.size or handoff.trainers) == (handoff.rank, handoff.trainers)
+            and self.is_elastic == handoff.launch.endswith("elastic")
+        )
+
+
+def read_handoff(environ: "Mapping[str, str]") -> "Handoff | None":
+    """Return the inherited plan. A damaged one, or one in another format, counts as none."""
+    version, *pairs = environ.get(VARIABLE, "").split("/")
+    try:
+        return (
+            Handoff(dict(pair.partition("=")[::2] for pair in pairs)) if version == FORMAT else None
+        )
+    except (ValueError, KeyError):
+        return None
+
+
+def gpus_mark(environ: "Mapping[str, str]") -> str:
+    return environ.get("CUDA_VISIBLE_DEVICES", "all").encode(errors="replace").hex()
+
+
+def option_fields(texts: "Mapping[str, str]") -> "dict[str, str]":
+    return {f"-{name}": text for name, text in texts.items()}
+
+
+def hook_is_on(environ: "Mapping[str, str]") -> bool:
+    return environ.get("CPUENV_HOOK", "").strip().lower() not in ("off", "0", "no", "false")

@@ -1,0 +1,122 @@
+"""What a process plans for, given what was asked, its launcher's rank and an inherited plan."""
+
+from __future__ import annotations
+
+from ..cpulist import name_cpus
+from ..record import Record
+from ..text import counted
+from .handoff import EXPORT
+from .notes import SURPRISE, WARNING
+from .request import from_text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from ..topology.machine import Machine
+    from .handoff import Handoff, Launch
+    from .notes import Notes
+
+PLACEMENT = ("trainers", "rank", "cpus", "sharers")
+
+
+class Estate(Record):
+    options: dict[str, Any]
+    """The Request's fields that are not defaults."""
+    cpus: list[int]
+    """The CPUs to plan from."""
+    continues: bool = False
+    """Whether this is the inherited plan again, rather than a new one inside it."""
+
+
+def inherit(
+    machine: Machine,
+    asked: Mapping[str, Any],
+    launch: Launch | None,
+    inherited: Handoff | None,
+    notes: Notes,
+    *,
+    is_retry: bool = False,
+    supply: int = 0,
+) -> Estate:
+    """`is_retry`: this process applied `inherited` itself. `supply`: its launcher's CPUs."""
+    options, mask = dict(asked), machine.allowed
+    if launch and inherited and launch.is_placed_by(inherited):
+        launch = None
+    if launch and launch.size == 1 and options.get("trainers", 1) > 1:
+        launch = None  # one task that holds all the trainers, as in `srun cpuenv run --trainers 4`
+    if launch and launch.size:
+        options.setdefault("trainers", launch.size)
+    estate = Estate(options=options, cpus=mask)
+    if inherited:
+        estate = from_earlier_plan(inherited, machine, options, launch, is_retry)
+    if launch and "rank" not in asked:
+        adopt_rank(launch, estate.options, notes)
+    is_launchers = estate.cpus == mask and not (inherited and inherited.made_mask(mask))
+    if launch and "rank" in estate.options and is_launchers and supply > len(mask):
+        keep_launchers_mask(launch, mask, supply, estate.options, notes)
+    return estate
+
+
+def from_earlier_plan(
+    inherited: Handoff,
+    machine: Machine,
+    asked: dict[str, Any],
+    launch: Launch | None,
+    is_retry: bool,
+) -> Estate:
+    earlier, mask = from_text(inherited.options), machine.allowed
+    same_size = asked.get("trainers", inherited.trainers) == inherited.trainers
+    if not same_size:
+        earlier.pop("rank", None)
+        if not launch:  # a count chosen for another number of trainers
+            earlier.pop("threads", None)
+    if inherited.maker == EXPORT:
+        if not set(earlier.get("cpus", ())).issubset(mask):
+            del earlier["cpus"]
+        return Estate(options={**earlier, **asked}, cpus=mask)
+
+    is_ours = inherited.made_mask(mask)
+    holds_a_part = inherited.rank is not None and inherited.trainers > 1
+    is_inner_launch = holds_a_part and launch is not None and launch.size is not None
+    if is_ours and (is_retry or (same_size and not is_inner_launch)):
+        return Estate(options={**earlier, **asked}, cpus=inherited.base, continues=True)
+
+    # A new plan, inside the CPUs that this process holds.
+    if not holds_a_part and same_size:
+        asked = {"trainers": inherited.trainers, **asked}
+    elif holds_a_part and same_size and not is_inner_launch:
+        asked = {name: value for name, value in asked.items() if name not in ("trainers", "rank")}
+    if holds_a_part and (machine.quota or earlier.get("sharers", 1) > 1):
+        earlier["ceiling"] = inherited.threads
+    return Estate(
+        options={**without_placement(earlier), **asked},
+        cpus=inherited.seat.cpus if is_ours else mask,
+    )
+
+
+def without_placement(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in PLACEMENT}
+
+
+def adopt_rank(launch: Launch, options: dict[str, Any], notes: Notes) -> None:
+    """Take the launcher's rank. One that does not fit is no reason to stop the job."""
+    options["rank"], trainers = launch.rank, options.get("trainers", 1)
+    if launch.rank >= trainers:
+        del options["rank"]
+        notes.add(
+            f"{launch.variable}={launch.rank} is ignored: it is out of range for"
+            f" {counted(trainers, 'trainer')} (--trainers gives the number)",
+            WARNING,
+        )
+
+
+def keep_launchers_mask(
+    launch: Launch, mask: list[int], supply: int, options: dict[str, Any], notes: Notes
+) -> None:
+    if (trainers := options.get("trainers", 1)) > 1:
+        options["sharers"] = -(-(launch.size or trainers) * len(mask) // supply)
+        notes.add(f"the launcher bound this rank to {name_cpus(mask)}; that mask is kept", SURPRISE)
+        if "cpus" in options:  # the list is for all ranks, and this one has a part of it
+            options["cpus"] = sorted(set(mask).intersection(options["cpus"])) or mask

@@ -1,0 +1,1 @@
+"""Time the steps of a running loop, and tune it from inside."""

@@ -1,0 +1,74 @@
+"""Small facts about live processes. One that is gone or off limits reads as empty."""
+
+from __future__ import annotations
+
+import os
+
+FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+TICK = 1 / os.sysconf("SC_CLK_TCK") if hasattr(os, "sysconf") else 0.01
+
+
+class Stat:
+    """The fields of /proc/PID/stat. Times are in seconds."""
+
+    def __init__(self, name: str, fields: list[bytes]) -> None:
+        self.name, self.state = name, fields[0]
+        self.parent, self.group, self.flags = int(fields[1]), int(fields[2]), int(fields[6])
+        self.faults = int(fields[7]) + int(fields[9])
+        self.in_user, self.in_kernel = int(fields[11]) * TICK, int(fields[12]) * TICK
+        self.started, self.cpu = int(fields[19]) * TICK, int(fields[36])
+
+
+def read(process: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{process}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
+
+
+def stat(process: int | str) -> Stat | None:
+    front, _, back = read(process, "stat").rpartition(b")")  # the name may hold brackets itself
+    fields = back.split()
+    return Stat(os.fsdecode(front.partition(b"(")[2]), fields) if len(fields) > 36 else None
+
+
+def is_fork(process: int | str = "self") -> bool:
+    known = stat(process)
+    return bool(known and known.flags & FORKED_WITHOUT_EXEC)
+
+
+def name_of(process: int | str) -> str:
+    return os.fsdecode(read(process, "comm")).rstrip("\n")
+
+
+def environment_at_exec(process: int | str) -> dict[str, str]:
+    entries = os.fsdecode(read(process, "environ")).split("\0")
+    return dict(entry.partition("=")[::2] for entry in entries if entry)
+
+
+def numbered(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except OSError:
+        return []
+
+
+def process_ids() -> list[int]:
+    return numbered("/proc")
+
+
+def thread_ids(process: int | str = "self") -> list[int]:
+    return numbered(f"/proc/{process}/task")
+
+
+def loaded_libraries(process: int | str = "self") -> list[str]:
+    lines = (line for line in read(process, "maps").split(b"\n") if b".so" in line)
+    return list(dict.fromkeys(os.fsdecode(line.split(None, 5)[-1]) for line in lines))
+
+
+def mask_of(thread: int) -> list[int]:
+    try:
+        return sorted(os.sched_getaffinity(thread))
+    except (OSError, AttributeError):
+        return []

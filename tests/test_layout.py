@@ -1,0 +1,107 @@
+"""The shape of the package: imports point down, and each fact has one owner."""
+
+import ast
+import glob
+import graphlib
+import inspect
+import os
+import shutil
+
+import pytest
+from support import PROJECT, run
+
+import cpuenv
+from cpuenv.libraries.catalog import LIBRARIES
+from cpuenv.policy.request import OPTIONS
+
+PACKAGE = PROJECT / "cpuenv"
+LAYERS = "__main__ cli tune doctor launcher __init__ api inprocess steps job libraries system"
+LAYERS = [*LAYERS.split(), "policy", "topology", "cpulist", "errors", "record", "text"]
+MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
+OLDEST = shutil.which(
+    "python3.8",
+    path=os.pathsep.join(
+        [*glob.glob(os.path.expanduser("~/.pyenv/versions/3.8*/bin")), "/usr/bin", "/usr/local/bin"]
+    ),
+)
+
+
+def imports(module, source):
+    """The package's modules that `source` imports, in functions and for types too."""
+    found = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+            found |= {
+                n.partition(".")[2] or "__init__" for n in names if n.split(".")[0] == "cpuenv"
+            }
+        elif isinstance(node, ast.ImportFrom):
+            parts = node.module.split(".") if node.module else []
+            if node.level or parts[0] == "cpuenv":
+                base = module.split(".")[: -node.level] + parts if node.level else parts[1:]
+                for alias in node.names:
+                    tries = [*base, alias.name], base, [*base, "__init__"]
+                    found.add(next(name for name in map(".".join, tries) if name in MODULES))
+    return found
+
+
+GRAPH = {name: imports(name, path.read_text()) for name, path in MODULES.items()}
+
+
+def faults(graph):
+    def depth(module):
+        return LAYERS.index(module.split(".")[0])
+
+    found = [f"{a} imports {b}" for a in graph for b in graph[a] if depth(b) < depth(a)]
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        found.append(f"a circle: {error.args[1]}")
+    return found
+
+
+def test_imports_point_down_and_make_no_circle():
+    assert faults(GRAPH) == []
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "fault"),
+    [
+        ("policy.counts", "from ..system import procfs", "policy.counts imports system.procfs"),
+        ("text", "import cpuenv.errors", "text imports errors"),
+        ("policy.counts", "from .planner import make_plan", "a circle"),
+    ],
+)
+def test_a_planted_lazy_import_is_caught(module, line, fault):
+    assert fault in faults({**GRAPH, module: imports(module, f"def f():\n    {line}")})[0]
+
+
+@pytest.mark.skipif(not OLDEST, reason="needs Python 3.8")
+def test_all_that_the_hook_can_reach_loads_in_python_3_8():
+    reached = ["inprocess.startup", *(name for name in MODULES if name.startswith("libraries."))]
+    for module in reached:
+        reached += GRAPH[module].difference(reached)
+    assert "policy.planner" in reached
+    code = "".join(f"import cpuenv.{module}\n" for module in reached)
+    code += "cpuenv.plan(trainers=2, loaders=1); cpuenv.worker_init()"
+    assert run(OLDEST, "-B", "-c", code, cwd=PROJECT).stderr == ""
+
+
+def test_kmp_affinity_has_one_owner():
+    owners = [name for name, path in MODULES.items() if '"KMP_AFFINITY"' in path.read_text()]
+    assert owners == ["policy.kmp"]
+
+
+def test_every_option_is_a_keyword_and_is_in_the_manual():
+    assert set(inspect.signature(cpuenv.apply).parameters) == set(OPTIONS)
+    assert set(inspect.signature(cpuenv.plan).parameters) == {*OPTIONS, "sysroot"}
+    manual = (PROJECT / "docs/commands.md").read_text()
+    assert [name for name in OPTIONS if f"| `--{name} " not in manual] == []
+
+
+def test_every_patch_exists_and_is_in_the_manual():
+    manual = (PROJECT / "docs/internals.md").read_text()
+    for library in LIBRARIES:
+        for module, patch in library.patches.items():
+            assert callable(library.function(patch))
+            assert f"`{module}" in manual
