@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 def detect(*, sysroot: str | PathLike[str] | None = None) -> Machine:
     """Read this machine, or the captured one in the folder or archive `sysroot`."""
-    from .topology.detect import read_machine
-    from .topology.root import open_root
+    from .topology.detect import open_root, read_machine
 
     return read_machine(open_root(sysroot))
 

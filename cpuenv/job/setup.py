@@ -14,9 +14,8 @@ from ..policy.plan import Plan
 from ..policy.planner import make_plan
 from ..policy.request import Request, gather_options
 from ..record import Record
-from ..topology.detect import read_machine
+from ..topology.detect import open_root, read_machine
 from ..topology.machine import Machine
-from ..topology.root import open_root
 from .ranks import find_launch
 from .software import running_software, software_for
 

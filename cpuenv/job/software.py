@@ -8,9 +8,11 @@ import sys
 
 from ..policy.allocator import AUTO_LIBRARIES, PRELOAD, Software, other_allocator
 from ..system import procfs
-from ..system.elf import read_binary
 from ..topology.root import LiveRoot
-from .program import Program
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .program import Program
 
 FILE_NAMES = {
     "tcmalloc": ("libtcmalloc_minimal.so.4", "libtcmalloc.so.4", "libtcmalloc.so"),
@@ -39,12 +41,11 @@ def system_software() -> Software:
 
 
 def running_software() -> Software:
-    preloaded = procfs.environment_at_exec("self").get(PRELOAD, "").replace(":", " ").split()
-    software = system_software()
-    return software._replace(
+    # TBB's allocator is loaded for its own use, and leaves malloc alone.
+    loaded = [path for path in procfs.loaded_libraries() if "libtbbmalloc." not in path]
+    return system_software()._replace(
         is_running=True,
-        linked_allocator=software.linked_allocator
-        or other_allocator(preloaded + read_binary(sys.executable or "").needed),
+        linked_allocator=other_allocator(loaded),
         obstacles=dict.fromkeys(FILE_NAMES, "only `cpuenv run` can preload it"),
     )
 
@@ -86,6 +87,8 @@ def installed_copies(name: str, prefixes: list[str]) -> list[str]:
 
 
 def why_not(path: str, program: Program, prefixes: list[str]) -> str | None:
+    from ..system.elf import read_binary
+
     library, binary = read_binary(path), program.binary
     if not binary.loader or os.stat(program.interpreter).st_mode & (stat.S_ISUID | stat.S_ISGID):
         return "nothing can be preloaded into this command"

@@ -1,5 +1,7 @@
 """What adapters share: a way to wrap a function, and what they may ask of cpuenv."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from typing import Any, Protocol

@@ -63,7 +63,14 @@ def users_own(environ: Mapping[str, str]) -> dict[str, str]:
 
 def other_allocator(libraries: list[str]) -> str | None:
     names = (path.rpartition("/")[2] for path in libraries)
-    return next((name for name in names if any(part in name for part in ALLOCATOR_NAMES)), None)
+    return next(
+        (
+            name
+            for name in names
+            if name.startswith("lib") and any(part in name for part in ALLOCATOR_NAMES)
+        ),
+        None,
+    )
 
 
 def glibc_settings(own: Mapping[str, str]) -> dict[str, int]:

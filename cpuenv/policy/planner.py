@@ -7,11 +7,9 @@ from ..text import counted
 from ..topology.machine import Machine
 from . import counts, kmp, variables
 from .allocator import Software, allocator_variables
-from .locality import beside_gpus
 from .notes import SURPRISE, WARNING, Notes
 from .plan import Plan
 from .request import Request
-from .slices import cut_slices, places
 from .waiting import wait_variables
 
 TYPE_CHECKING = False
@@ -43,6 +41,8 @@ def make_plan(
     threads = counts.count_threads(machine, request, cpus, notes)
     slices = plan_slices(machine, request, pool, cpus, threads + request.loaders)
     if machine.gpus and pins and request.trainers <= len(cpus) and not request.sharers:
+        from .locality import beside_gpus
+
         slices = beside_gpus(machine, slices, environ, notes)
     loader_cpus = plan_loaders(machine, request, cpus, slices, notes)
     room = min(len(whole) - len(loading) for whole, loading in zip(slices, loader_cpus))
@@ -81,6 +81,8 @@ def plan_slices(
     trainers = request.trainers
     if trainers == 1 or trainers > len(cpus) or request.sharers:
         return [cpus] * trainers
+    from .slices import cut_slices
+
     by_core = request.cores != "logical" and (
         threads * trainers <= counts.countable(machine, request, cpus)
     )
@@ -104,6 +106,8 @@ def plan_loaders(
         )
     if not count:
         return [[]] * len(slices)
+    from .slices import places
+
     place = places(machine, cpus)
     return [sorted(sorted(whole, key=place.__getitem__)[-count:]) for whole in slices]
 

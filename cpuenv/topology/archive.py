@@ -1,5 +1,7 @@
 """Read a captured machine from a tar archive, in memory: nothing is unpacked to disk."""
 
+from __future__ import annotations
+
 import bz2
 import gzip
 import io

@@ -9,7 +9,7 @@ from ..errors import BadUsage
 from . import cgroups, sysfs
 from .hybrid import fast_cpus
 from .machine import Layout, Machine, group_by, index_of
-from .root import Root
+from .root import FolderRoot, LiveRoot, Root
 
 
 def read_machine(root: Root, process: str = "self") -> Machine:
@@ -105,3 +105,16 @@ def without_empty_slots(root: Root, mask: list[int], online: list[int]) -> list[
         absent.update(root.cpus(f"{sysfs.CPU_FOLDER}/possible") or ())
     absent.update(cpu for cpu in extra - absent if sysfs.is_switched_off(root, cpu))
     return sorted(set(mask) - (extra & absent)) or mask
+
+
+def open_root(sysroot: str | os.PathLike[str] | None) -> Root:
+    if sysroot is None:
+        return LiveRoot()
+    path = os.fspath(sysroot)
+    if os.path.isdir(path):
+        return FolderRoot(path)
+    if not os.path.isfile(path):
+        raise BadUsage(f"sysroot {path!r} is not a folder or a file")
+    from .archive import read_archive
+
+    return read_archive(path)

@@ -106,16 +106,3 @@ class FolderRoot(LiveRoot):
 
     def lscpu(self) -> str | None:
         return Root.lscpu(self)
-
-
-def open_root(sysroot: str | os.PathLike[str] | None) -> Root:
-    if sysroot is None:
-        return LiveRoot()
-    path = os.fspath(sysroot)
-    if os.path.isdir(path):
-        return FolderRoot(path)
-    if not os.path.isfile(path):
-        raise BadUsage(f"sysroot {path!r} is not a folder or a file")
-    from .archive import read_archive
-
-    return read_archive(path)

@@ -16,7 +16,14 @@ def place_this_process():
     for part in "", ".inprocess", ".job", ".libraries", ".policy":  # their __init__ costs time
         module = sys.modules["_cpuenv" + part] = type(sys)("_cpuenv" + part)
         module.__path__ = [package + part.replace(".", os.sep)]
-    __import__("_cpuenv.inprocess.startup", fromlist=["start"]).start()
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    for part in "policy.handoff", "policy.kmp", "libraries.catalog", "inprocess.startup":
+        # So does a search for each of these.
+        name, path = "_cpuenv." + part, os.path.join(package, *part.split(".")) + ".py"
+        module = sys.modules[name] = type(sys)(name)
+        module.__package__ = name.rpartition(".")[0]
+        loader(name, path).exec_module(module)
+    module.start()
 
 
 def run_the_hidden_sitecustomize():
