@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-manycore lint bench bench-startup bench-doctor bench-tune clean
+.PHONY: example test test-frameworks test-manycore lint bench bench-startup bench-doctor bench-tune clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
 
 test: lint
 	$(BIN)/pytest
+
+test-frameworks: $(VENV)/.frameworks
+	$(BIN)/pytest -m "frameworks and not slow"
 
 test-manycore: $(VENV)/.dev
 	$(BIN)/pytest -m manycore
@@ -30,11 +33,15 @@ bench-startup bench-doctor bench-tune: bench-%: $(VENV)/.dev
 clean:
 	rm -rf $(VENV) build dist *.egg-info
 
-$(VENV)/.example: setup.cfg
+$(VENV)/.example: setup.cfg setup.py
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable . '$(TORCH)' numpy
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.example
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.frameworks: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable '.[frameworks]'
 	touch $@

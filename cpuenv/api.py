@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -10,17 +13,20 @@ if TYPE_CHECKING:
 
     from .inprocess.apply import AppliedPlan
     from .policy.plan import Plan
-    from .steps.timing import Watched
     from .topology.machine import Machine
 
-    Batch = TypeVar("Batch")
+    Loader = TypeVar("Loader")
+
+
+def sysroot_of(given: str | PathLike[str] | None) -> str | PathLike[str] | None:
+    return os.environ.get("CPUENV_SYSROOT") or None if given is None else given
 
 
 def detect(*, sysroot: str | PathLike[str] | None = None) -> Machine:
     """Read this machine, or the captured one in the folder or archive `sysroot`."""
     from .topology.detect import open_root, read_machine
 
-    return read_machine(open_root(sysroot))
+    return read_machine(open_root(sysroot_of(sysroot)))
 
 
 def plan(
@@ -42,9 +48,12 @@ def plan(
     The options are those of `cpuenv run`. Raises ValueError for a bad one.
     """
     given = dict(locals())
+    from .inprocess.apply import plan_here
     from .job.setup import resolve
     from .policy.handoff import APPLY
 
+    if (sysroot := sysroot_of(sysroot)) is None:
+        return plan_here(given, []).plan
     return resolve(given, APPLY, sysroot=sysroot).plan
 
 
@@ -85,15 +94,25 @@ def worker_init(worker_id: int = 0) -> None:
     become_loader()
 
 
-def watch(loader: Iterable[Batch], *, tune: bool = False) -> Watched[Batch]:
+def watch(loader: Loader, *, tune: bool = False) -> Loader:
     """Wrap a loader, and report on stderr how each pass divides into waiting and computing.
 
-    With `tune`, try several thread counts over the first steps, and keep the fastest.
+    The result stands in for the loader. With `tune`, it also finds the best thread count.
     """
-    from .steps.timing import watched
+    if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
+        raise TypeError(f"cpuenv.watch needs an iterable, not {type(loader).__name__}")
+    from .inprocess.startup import install_patches
+    from .policy.handoff import is_switched_off
+    from .steps.standins import stand_in
+    from .steps.timing import Watch
 
-    if not tune:
-        return watched(loader, lambda: None)
-    from .steps.live import live_tuner
+    listen = None
+    if tune and not is_switched_off(os.environ):
+        from .steps.live import live_tuner
 
-    return watched(loader, live_tuner)
+        listen = live_tuner
+    install_patches(only="accelerate")
+    caller = sys._getframe(1)
+    site = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+    watched: Loader = stand_in(loader, Watch(site, stand_in, listen))
+    return watched

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 
 class Failure(Exception):
@@ -31,3 +32,10 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
+
+
+def warn_once(trouble: str, error: Exception) -> None:
+    told: set[str] = vars(sys).setdefault("_cpuenv_told", set())
+    if trouble not in told:
+        told.add(trouble)
+        warn(f"{trouble} ({type(error).__name__}: {error})")

@@ -1,7 +1,10 @@
 import json
+import os
 import pickle
 
 import pytest
+from emulated import RUNTIMES
+from machines import server, write
 from support import CPUENV, MASK, needs_two_cpus, python
 
 import cpuenv
@@ -149,4 +152,75 @@ def test_without_affinity_calls_it_counts_and_says_so():
         with cpuenv.apply() as plan:
             assert os.environ["OMP_NUM_THREADS"] == str(os.cpu_count())
             assert "does not pin" in plan.notes[0]
+    """)
+
+
+def test_other_threads_can_still_limit_openblas():
+    python("""
+        import threading, numpy, threadpoolctl, cpuenv
+        cpuenv.apply(threads=2)
+        seen = []
+
+        def limit():
+            with threadpoolctl.threadpool_limits(1):
+                seen.extend(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+
+        (thread := threading.Thread(target=limit)).start()
+        thread.join()
+        assert seen == [1]
+    """)
+
+
+@pytest.mark.skipif(
+    not all(map(os.path.exists, filter(None, RUNTIMES.values()))), reason="needs both runtimes"
+)
+def test_two_runtimes_that_would_abort_are_left_alone():
+    done = python(f"""
+        import ctypes, cpuenv
+        used, unused = map(ctypes.CDLL, {[RUNTIMES["intel"], RUNTIMES["llvm"]]})
+        used.GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+        cpuenv.apply(cpu0="avoid")
+    """)
+    assert "left alone" in done.stderr
+
+
+def test_plan_is_what_apply_does_after_openmp_narrowed_the_mask():
+    python(
+        "import torch, cpuenv; assert cpuenv.plan() == cpuenv.apply()",
+        env={"OMP_PROC_BIND": "true"},
+    )
+
+
+def test_the_sysroot_variable_reaches_plan_and_detect(tmp_path, monkeypatch):
+    monkeypatch.setenv("CPUENV_SYSROOT", str(write(tmp_path, server(2, 8, 2))))
+    assert (cpuenv.plan().threads, len(cpuenv.detect().online)) == (31, 32)
+
+
+def test_blocks_that_overlap_are_restored_when_the_last_ends():
+    python(f"""
+        import os, threading, cpuenv
+        before, entered, ended = dict(os.environ), threading.Event(), threading.Event()
+
+        def second():
+            with cpuenv.apply(threads=1, cpus=[{MASK[0]}]):
+                entered.set()
+                ended.wait()
+
+        with cpuenv.apply(cpus=[{MASK[1]}]):
+            (thread := threading.Thread(target=second)).start()
+            entered.wait()
+        assert sorted(os.sched_getaffinity(0)) == [{MASK[0]}]
+        ended.set()
+        thread.join()
+        assert (dict(os.environ), sorted(os.sched_getaffinity(0))) == (before, {MASK})
+    """)
+
+
+def test_the_documented_way_back_from_a_rank():
+    python("""
+        import os, torch, cpuenv
+        whole = cpuenv.plan()
+        cpuenv.apply(trainers=2, rank=1)
+        cpuenv.apply(trainers=1)
+        assert (sorted(os.sched_getaffinity(0)), torch.get_num_threads()) == (whole.cpus, whole.threads)
     """)

@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 import support
-from machines import cgroup2, root_of, server
+from machines import cgroup2, root_of, server, write
 from support import PROJECT, assert_refused, show
 
 import cpuenv
@@ -84,3 +84,52 @@ def test_huge_archive_is_refused_by_its_header(tmp_path):
     entry.size = 300 << 20
     (tmp_path / "m.tgz").write_bytes(gzip.compress(entry.tobuf()))
     assert_refused(support.cpuenv("show", "--sysroot", tmp_path / "m.tgz", status=2), "256 MiB")
+
+
+def packed(path, entries):
+    with gzip.open(path, "wb", compresslevel=1) as file:
+        for name, size, count in entries:
+            entry = tarfile.TarInfo(name)
+            entry.size = size
+            file.write((entry.tobuf() + bytes(size + -size % 512)) * count)
+        file.write(bytes(1024))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("entries", "words"),
+    [([("proc/cpuinfo", 250 << 20, 1)], "32 MiB a file"), ([("empty", 0, 540_000)], "300,000")],
+)
+def test_limits_are_named_under_a_memory_cap(entries, words, tmp_path):
+    capped = ["sh", "-c", 'ulimit -v 400000; exec "$@"', "-", support.CPUENV]
+    path = packed(tmp_path / "m.tgz", entries)
+    assert_refused(support.run(*capped, "show", "--sysroot", path, status=2), words)
+
+
+def test_a_deeply_nested_manifest_is_refused(tmp_path):
+    path = archive_of(tmp_path / "m.tar", ("cpuenv-capture.json", b"[" * 200_000, ""))
+    assert_refused(support.cpuenv("show", "--sysroot", path, status=1), "damaged")
+
+
+@pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT, tarfile.USTAR_FORMAT])
+@pytest.mark.parametrize("beside", ["README", "._m", "__MACOSX/._m"])
+def test_one_folder_with_something_beside_it(form, beside, tmp_path):
+    folder = "é" * 40  # too long for a plain header
+    write(tmp_path / "all", {beside: "x"})
+    write(tmp_path / "all" / folder, server(2, 2, 2))
+    with tarfile.open(tmp_path / "m.tar", "w", format=form) as archive:
+        archive.add(tmp_path / "all", ".")
+    assert cpuenv.detect(sysroot=tmp_path / "m.tar") == read_machine(root_of(server(2, 2, 2)))
+
+
+def test_the_root_folder_is_this_machine():
+    under = ["taskset", "-c", support.MASK[-1], support.CPUENV, "show", "--json", "--sysroot", "/"]
+    assert (
+        support.json_lines(support.run(*under).stdout)[0]["machine"]["allowed"] == support.MASK[-1:]
+    )
+
+
+def test_too_many_slices_for_json_are_refused(tmp_path):
+    write(tmp_path, {"sys/devices/system/cpu/online": "0-3999"})
+    words = "show", "--json", "--trainers", 65536, "--sysroot", tmp_path
+    assert_refused(support.cpuenv(*words, status=2), "limit")

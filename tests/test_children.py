@@ -41,7 +41,7 @@ def test_a_ranked_child_takes_its_slice_once(trainers, second):
         assert cpuenv.apply().rank == 1
         exec({REPORT!r})
     """
-    under = [CPUENV, "run", "--trainers", trainers, *SECOND_OF_TWO, "OMP_NUM_THREADS=99"]
+    under = [CPUENV, "run", "--trainers", trainers, *SECOND_OF_TWO]
     seen = json_lines(python(code, under=under).stdout)
     assert [report["cpus"] for report in seen] == [second] * 3
     assert all(int(report["env"]["OMP_NUM_THREADS"]) <= len(second) for report in seen)

@@ -94,3 +94,11 @@ def test_a_slice_that_spans_nodes_is_offered_last(tmp_path):
     setup = resolve({"trainers": 3}, sysroot=write(tmp_path, server(2, 4, 2)))
     offered = offers(setup, set(setup.plan.cpus))
     assert [len({cpu // 8 for cpu in next(offered)}) for _ in range(3)] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("before", "inside"), [(":", "exec 200>lock"), ("ulimit -n 200", ":")])
+def test_a_claim_survives_a_scripts_own_descriptors(before, inside, start, tmp_path):
+    job = [*CLAIM, "--cpu0", "use", "bash", "-c", f"{inside}; echo held; read"]
+    holder = start("bash", "-c", f'{before}; exec "$@"', "-", *job, cwd=tmp_path)
+    assert holder.stdout.readline() == "held\n"
+    assert "waiting for CPUs" in start(*CLAIM, "true", stderr=subprocess.PIPE).stderr.readline()

@@ -84,7 +84,7 @@ def test_the_three_uses_work_when_installed_without_torch(origin, tmp_path):
     shutil.copytree(
         PROJECT / "cpuenv", source / "cpuenv", ignore=shutil.ignore_patterns("__pycache__")
     )
-    for name in "setup.cfg", "pyproject.toml", "README.md":
+    for name in "setup.cfg", "setup.py", "pyproject.toml", "README.md":
         shutil.copy(PROJECT / name, source)
     if origin == "wheel":
         run(sys.executable, "-m", "build", "--wheel", source)
@@ -100,9 +100,16 @@ def test_the_three_uses_work_when_installed_without_torch(origin, tmp_path):
         python -m cpuenv --version
         python -c 'import cpuenv; print(cpuenv.apply(threads=1).threads, cpuenv.__file__)'
         cpuenv run --threads 1 -- printenv OMP_NUM_THREADS
+        cpuenv run env PYTHONPATH= OMP_NUM_THREADS=7 python -c "$MKL"
         eval $(cpuenv export 1); echo $OMP_NUM_THREADS
     """
-    words = run("sh", "-c", script, cwd=tmp_path).stdout.split()
-    assert (words[0], words[2], words[4:]) == ("cpuenv", "1", ["1", str(len(MASK))])
+    words = run(
+        "sh",
+        "-c",
+        script,
+        cwd=tmp_path,
+        env={"MKL": "import os; print(os.environ['MKL_NUM_THREADS'])"},
+    ).stdout.split()
+    assert (words[0], words[2], words[4:]) == ("cpuenv", "1", ["1", "7", str(len(MASK))])
     assert words[3].startswith(str(tmp_path / "env"))
     assert list(tmp_path.glob("env/lib/*/site-packages/cpuenv/py.typed"))

@@ -42,6 +42,8 @@ def imports(module, source):
                 for alias in node.names:
                     tries = [*base, alias.name], base, [*base, "__init__"]
                     found.add(next(name for name in map(".".join, tries) if name in MODULES))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "load":
+            found.add(f"inprocess.{node.args[0].value}")
     return found
 
 

@@ -170,3 +170,29 @@ def test_real_torch_and_its_loader_workers(runtime):
         *[ALL_BUT_0[7:]] * 2,
     )
     assert (own["threads"], own["cpus"], own["worker"]["cpus"]) == (5, ALL_BUT_0[7:13], [14, 15])
+
+
+@slow
+@needs("srun")
+def test_slurm_without_confinement(job):
+    out = boot(
+        {
+            "start": f"TASK_PLUGIN=task/none {JOBS}/slurm.sh >/dev/null 2>&1",
+            "one": f"srun --immediate=20 -n 1 -c 4 cpuenv run -q -- {job}",
+            "two": f"srun --immediate=20 -n 2 -c 2 cpuenv run -q -- {job}",
+            "around": f"cpuenv run -q -- srun --immediate=20 -n 1 -c 6 {job}",
+        }
+    )
+    check(out["one"], [ALL_BUT_0], 4)
+    check(out["two"], [ALL_BUT_0[:7], ALL_BUT_0[7:]], 2)
+    check(out["around"], [ALL_BUT_0], 6)
+
+
+@slow
+def test_a_denied_memory_policy_keeps_the_binding(job, tmp_path):
+    deny = compile_c((JOBS / "deny_mempolicy.c").read_text(), tmp_path / "deny")
+    rank = f"LD_PRELOAD={RUNTIMES['intel']} {deny} cpuenv run -q --trainers 2 --rank 1"
+    out = boot({"run": f"{rank} -- {job}", "show": f"{deny} cpuenv show --trainers 2"})
+    [report] = check(out["run"], [ALL_BUT_0[7:]], 7)
+    assert (report["memory"], {len(mask) for mask in report["team"]}) == ("default", {1})
+    assert "set_mempolicy is denied" in out["show"]

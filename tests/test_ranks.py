@@ -27,6 +27,12 @@ SECOND_OF_TWO = ["env", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2"]
         (SRUN | {"SLURM_STEP_ID": "4294967290"}, None),
         ({"SLURM_LOCALID": "0", "SLURM_TASKS_PER_NODE": "32"}, None),
         ({"LOCAL_RANK": "-1"}, None),
+        (SRUN | {"SLURM_LOCALID": "0", "SLURM_PTY_PORT": "1"}, None),
+        (SRUN | {"SLURM_PTY_PORT": "1"}, (1, 2)),
+        ({"PALS_LOCAL_RANKID": "2", "PALS_LOCAL_SIZE": "4"}, (2, 4)),
+        ({"JSM_NAMESPACE_LOCAL_RANK": "2", "JSM_NAMESPACE_LOCAL_SIZE": "6"}, (2, 6)),
+        ({"FLUX_TASK_LOCAL_ID": "1", "FLUX_JOB_SIZE": "8", "FLUX_JOB_NNODES": "2"}, (1, 4)),
+        ({"FLUX_TASK_LOCAL_ID": "1", "FLUX_JOB_SIZE": "7", "FLUX_JOB_NNODES": "2"}, (1, None)),
     ],
 )
 def test_launchers(environ, expected):
@@ -75,3 +81,15 @@ def test_a_rank_takes_its_slice_unless_it_is_bound_already():
 def test_several_trainers_without_a_rank_get_a_hint():
     assert "--rank or --claim" in cpuenv("run", "--trainers", "2", "true").stderr
     assert "--claim" not in cpuenv("run", "--trainers", "2", "--rank", "0", "true").stderr
+
+
+@needs_two_cpus
+def test_a_bound_mask_is_kept_behind_a_wrapper_with_no_environment():
+    half = ",".join(map(str, MASK[len(MASK) // 2 :]))
+    wrapper = ["taskset", "-c", half, "env", "-i", "/bin/sh", "-c", '"$@"; :', "-"]
+    rank = ["/usr/bin/env", "OMPI_COMM_WORLD_LOCAL_RANK=1", "OMPI_COMM_WORLD_LOCAL_SIZE=2"]
+    done = python("pass", under=[*wrapper, *rank, CPUENV, "run"])
+    assert ("the launcher bound this rank" in done.stderr, "warning" in done.stderr) == (
+        True,
+        False,
+    )

@@ -81,7 +81,17 @@ def test_a_flag_outranks_its_variable_in_the_job_too():
 
 
 @pytest.mark.parametrize(
-    "text", ["junk", "1/", "1/maker=run/seat=x", "1/maker=run/-trainers=x", "9/x"]
+    "text",
+    [
+        "junk",
+        "1/",
+        "1/maker=run/seat=x",
+        "1/maker=run/-trainers=x",
+        "9/x",
+        "1/maker=run",
+        "1/maker=run/seat=0::",
+        "1/maker=run/base=0-1/seat=::",
+    ],
 )
 def test_a_damaged_inherited_plan_is_ignored(text):
     assert reports(CPUENV, "run", "--cpu0", "use", env={"_CPUENV_PLAN": text})[0]["cpus"] == MASK

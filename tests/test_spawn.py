@@ -62,7 +62,8 @@ def test_the_first_failure_ends_the_rest(failure, status):
 def test_a_trainer_that_ignores_sigterm_is_killed(tmp_path):
     script = "trap '' TERM; [ $RANK = 0 ] && touch ready && sleep 500\n"
     script += "until [ -e ready ]; do :; done; exit 3"
-    run(*SPAWN, "sh", "-c", script, cwd=tmp_path, status=3)
+    done = run(*SPAWN, "--grace", "0.5", "sh", "-c", script, cwd=tmp_path, status=3)
+    assert "rank 0 has not ended after 0.5 s, and is killed (--grace" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])

@@ -59,7 +59,8 @@ def test_leaving_with_lets_glibc_return_memory_again():
 @pytest.mark.parametrize(
     ("wish", "preloaded", "loaded"),
     [
-        ("auto", "", "tcmalloc"),
+        ("auto", "", ""),
+        ("tcmalloc", "", "tcmalloc"),
         ("jemalloc", "", "jemalloc"),
         ("glibc", "", ""),
         ("system", "", ""),
@@ -114,7 +115,7 @@ def test_nothing_is_preloaded_where_it_does_not_belong(compiler, flags, tmp_path
 def test_a_broken_library_is_passed_over(tmp_path):
     broken = shutil.copy(os.path.realpath(TCMALLOC[0]), tmp_path / "libtcmalloc_minimal.so.4")
     os.truncate(broken, 5000)
-    [seen] = reports(CPUENV, "run", env={"LD_LIBRARY_PATH": str(tmp_path)})
+    [seen] = reports(CPUENV, "run", "--malloc", "tcmalloc", env={"LD_LIBRARY_PATH": str(tmp_path)})
     assert seen["env"]["LD_PRELOAD"] == TCMALLOC[0]
 
 

@@ -61,6 +61,7 @@ def test_spawn_adds_up_the_trainers():
     [
         (RATE, "for _ in count(): print('rate 7')", "metric"),
         ([], "for _ in cpuenv.watch(count()): pass", "step rate"),
+        ([], "while [*cpuenv.watch(kept := itertools.islice(count(), 3))]: pass", "step rate"),
     ],
 )
 def test_an_endless_job_is_stopped_once_it_has_a_score(flags, loop, score):

@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import pytest
 from support import python
@@ -57,3 +58,46 @@ def test_start_up_counts_from_the_start_of_the_process():
     done = python("import time; time.sleep(1.1); import cpuenv; list(cpuenv.watch('ab'))")
     seconds, unit = done.stderr.split("start-up took ")[1].split()[:2]
     assert (float(seconds) >= 1.1, unit) == (True, "s,")
+
+
+def test_iterators_attributes_and_pickles():
+    class Source:
+        def __iter__(self):
+            yield self.epoch
+
+    source, generator = Source(), (n for n in range(3))
+    watched = cpuenv.watch(source)
+    watched.epoch = 5
+    assert (source.epoch, list(watched), isinstance(watched, Source)) == (5, [5], True)
+    watched = cpuenv.watch(generator)
+    assert (next(watched), next(generator), list(watched), next(watched, None)) == (0, 1, [2], None)
+    copy = pickle.loads(pickle.dumps(cpuenv.watch(range(4))))
+    assert (list(copy), copy[2], 3 in copy, copy == range(4)) == ([0, 1, 2, 3], 2, True, True)
+
+
+def test_a_last_batch_counts_although_the_loop_does_not_ask_again(capfd):
+    batches = iter(cpuenv.watch(range(4)))
+    assert [next(batches) for _ in range(4)] == [0, 1, 2, 3]
+    del batches
+    assert "4 steps" in capfd.readouterr().err
+
+
+def test_a_dataloader_can_be_rebuilt_pickled_and_draws_the_same_batches():
+    done = python("""
+        import copy, pickle, torch, cpuenv
+        from torch.utils.data import DataLoader
+
+        def draw(loader):
+            torch.manual_seed(0)
+            batches, between = iter(loader), torch.rand(1).item()
+            return len(batches), between, [batch.tolist() for batch in batches]
+
+        loader = DataLoader(range(12), batch_size=3, shuffle=True, num_workers=1)
+        watched = cpuenv.watch(loader)
+        watched.epoch = 5
+        assert isinstance(watched, DataLoader) and loader.epoch == 5
+        rebuilt = type(watched)(watched.dataset, batch_size=3, shuffle=True, num_workers=1)
+        for each in watched, rebuilt, pickle.loads(pickle.dumps(watched)), copy.deepcopy(watched):
+            assert draw(each) == draw(loader)
+    """)
+    assert done.stderr.count("4 steps") == 4

@@ -56,7 +56,7 @@ def doctor(
       cpuenv doctor -- python train.py     run it, and report at its end
       cpuenv doctor --data ~/images        check the machine, shell and data
 
-    Exit status: 0 with no finding, 1 with findings, 2 when it could not look.
+    Exit status: 0 with no finding, 1 with findings, 2 when it could not look or the command failed.
     """
     from ..doctor import checkup, observe
     from ..doctor.diagnose import diagnose
@@ -71,6 +71,7 @@ def doctor(
     if seconds is not None and pid is None:
         raise BadUsage("--seconds needs a pid")
     extra: dict[str, Any]
+    job = None
     try:
         if not target:
             with Progress() as progress:
@@ -79,7 +80,9 @@ def doctor(
             extra = {"facts": report.facts, **report.measured}
         else:
             if pid is None:
-                window, remarks = observe.observe_command(target, stdout=2 if as_json else None)
+                window, remarks, job = observe.observe_command(
+                    target, stdout=2 if as_json else None
+                )
             else:
                 with Progress() as progress:
                     if os.isatty(2):
@@ -96,4 +99,6 @@ def doctor(
         click.echo(json.dumps({"version": JSON_VERSION, "findings": listed, **extra}))
     else:
         click.echo("\n".join(lines + diagnosis.draw_findings(findings)))
-    return 1 if findings else 0
+    if job:
+        job.pass_on_ctrl_c()
+    return 1 if findings else observe.COULD_NOT_LOOK if job and job.status else 0

@@ -9,10 +9,10 @@ from ..errors import BadUsage, say, warn
 from ..job.program import usual_python
 from ..job.setup import resolve
 from ..launcher import shell as shell_code
-from ..policy.handoff import EXPORT
+from ..policy.handoff import EXPORT, is_switched_off
 from ..policy.request import OPTIONS
 from .options import plan_options, quiet_option, sysroot_option
-from .summary import write_summary
+from .summary import warn_of_raised_counts, write_summary
 
 EVAL_FORMS = {"sh": "eval $({})", "fish": "eval ({})", "csh": "eval `{}`"}
 
@@ -59,11 +59,16 @@ def export(
         changes = shell_code.unset_changes(os.environ)
         if not quiet:
             say("restored the earlier variables" if changes else "nothing to restore")
+    elif is_switched_off(os.environ):
+        changes = {}
+        if not quiet:
+            say("CPUENV_OFF is set, so nothing is exported")
     else:
         setup = resolve(given, EXPORT, sysroot=sysroot, program=usual_python())
         changes = shell_code.export_changes(setup, os.environ)
         if not quiet:
             write_summary(setup, os.environ, pins=False)
+        warn_of_raised_counts(setup, os.environ)
     if not os.isatty(1):
         click.echo(shell_code.code_for(syntax, changes), nl=False)
         return

@@ -7,11 +7,16 @@ from typing import NoReturn
 import click
 
 from .. import __version__
-from ..errors import Failure, say
+from ..errors import BadUsage, Failure, say
 
 # Each command lives in the module of its name, which is imported only when it is needed.
 COMMANDS = ("run", "export", "show", "doctor", "pin", "tune", "capture")
+NEED_POSIX = ("pin", "tune")
 INTERRUPTED = 130
+
+
+def unavailable() -> NoReturn:
+    raise BadUsage("this command is not available on this system")
 
 
 class Commands(click.Group):
@@ -21,6 +26,13 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name in NEED_POSIX and os.name != "posix":
+            return click.Command(
+                cmd_name,
+                callback=unavailable,
+                context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
+                short_help="Not available on this system.",
+            )
         module = __import__(f"{__package__}.{cmd_name}", fromlist=[cmd_name])
         command: click.Command = getattr(module, cmd_name)
         return command
@@ -80,5 +92,7 @@ def main() -> NoReturn:
         fail(f"error: {' '.join(error.format_message().split())}", error.exit_code)
     except click.Abort:
         fail("interrupted", INTERRUPTED)
+    except MemoryError:
+        fail("error: out of memory", 1)
     except OSError as error:
         fail(f"error: {error}", 1)

@@ -16,9 +16,12 @@ TAKES_A_COMMAND = {"allow_interspersed_args": False}
 class Seconds(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     name = "seconds"
 
+    def __init__(self, may_be_zero: bool = False) -> None:
+        self.may_be_zero = may_be_zero
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         seconds = click.FLOAT.convert(value, param, ctx)
-        if not 0 < seconds < float("inf"):
+        if not (0 < seconds < float("inf") or (self.may_be_zero and seconds == 0)):
             self.fail(f"{value!r} is not a time above 0", param, ctx)
         return seconds
 
@@ -51,4 +54,16 @@ quiet_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 spawn_option = click.option(
     "--spawn", is_flag=True, help="Start one copy for each trainer, ready for torch.distributed."
+)
+claim_option = click.option(
+    "--claim",
+    is_flag=True,
+    help="Be one trainer, on a share that no other cpuenv job holds. Waits if none is free.",
+)
+grace_option = click.option(
+    "--grace",
+    type=Seconds(may_be_zero=True),
+    default=30.0,
+    envvar="CPUENV_GRACE",
+    help="With --spawn: time to save after a signal, before SIGKILL. Default: 30.",
 )

@@ -1,19 +1,25 @@
 """cpuenv run"""
 
 import os
+from collections.abc import Mapping
 
 import click
 
 from ..errors import BadUsage, say
 from ..job.program import inspect_program, locate
 from ..job.setup import resolve, resolve_group
-from ..launcher.execute import become
-from .options import TAKES_A_COMMAND, plan_options, quiet_option, spawn_option
-from .summary import write_summary
-
-SHARING_HINT = (
-    "ranked children take a slice each; if you start trainers by hand, add --rank or --claim"
+from ..launcher.commands import hook_obstacle
+from ..launcher.start import Job
+from ..policy.handoff import is_switched_off
+from .options import (
+    TAKES_A_COMMAND,
+    claim_option,
+    grace_option,
+    plan_options,
+    quiet_option,
+    spawn_option,
 )
+from .summary import warn_of_raised_counts, write_summary
 
 
 @click.command(
@@ -22,14 +28,13 @@ SHARING_HINT = (
 )
 @plan_options
 @spawn_option
-@click.option(
-    "--claim",
-    is_flag=True,
-    help="Be one trainer, on a share that no other cpuenv job holds. Waits if none is free.",
-)
+@grace_option
+@claim_option
 @quiet_option
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def run(command: tuple[str, ...], spawn: bool, claim: bool, quiet: bool, **given: object) -> int:
+def run(
+    command: tuple[str, ...], spawn: bool, grace: float, claim: bool, quiet: bool, **given: object
+) -> int:
     """Set the thread variables, pin, and become COMMAND.
 
     \b
@@ -41,11 +46,31 @@ def run(command: tuple[str, ...], spawn: bool, claim: bool, quiet: bool, **given
 
     Each option that takes a value can also be set as a variable, such as CPUENV_TRAINERS=4.
     """
+    job = prepare(command, spawn, claim, quiet, given)
+    if not spawn:
+        job.starts()[0]()
+    from ..launcher.supervise import Supervisor
+
+    with Supervisor(job.starts(), grace) as supervisor:
+        supervisor.wait()
+    supervisor.pass_on_ctrl_c()
+    return supervisor.status
+
+
+def prepare(
+    command: tuple[str, ...], spawn: bool, claim: bool, quiet: bool, given: Mapping[str, object]
+) -> Job:
+    """Plan for the command, and say what the plan is."""
     if not command:
         raise BadUsage("no command to run; try: cpuenv run -- python train.py")
     if spawn and claim:
         raise BadUsage("--spawn and --claim do not go together")
     program = inspect_program(locate(command[0]))
+    if is_switched_off(os.environ):
+        if not quiet:
+            say("CPUENV_OFF is set, so the command runs as it would without cpuenv")
+        trainers = resolve_group(given, "--spawn", program).plan.trainers if spawn else 0
+        return Job(None, program, command, trainers)
     if spawn or claim:
         setup = resolve_group(given, "--spawn" if spawn else "--claim", program)
     else:
@@ -55,11 +80,19 @@ def run(command: tuple[str, ...], spawn: bool, claim: bool, quiet: bool, **given
 
         setup = claims.claim(setup, tell=say)
     if not quiet:
-        write_summary(setup, os.environ)
-        if setup.plan.rank is None and setup.plan.trainers > 1 and not spawn:
-            say(SHARING_HINT)
-    if spawn:
-        from ..launcher import spawn as spawner
-
-        return spawner.spawn(setup, program, command)
-    become(setup, program, command)
+        obstacle = hook_obstacle(program, command)
+        write_summary(setup, os.environ, has_hook=not obstacle)
+        is_shared = setup.plan.rank is None and setup.plan.trainers > 1 and not spawn
+        if obstacle:
+            advice = ": use --spawn, --rank or --claim" if is_shared else ""
+            say(
+                f"the start-up hook will not run ({obstacle}), so the job's own ranks"
+                f" and workers are not placed{advice}"
+            )
+        elif is_shared:
+            say(
+                "ranked Python children take a slice each;"
+                " if you start trainers by hand, add --rank or --claim"
+            )
+    warn_of_raised_counts(setup, os.environ)
+    return Job(setup, program, command, setup.plan.trainers if spawn else 0)

@@ -6,8 +6,9 @@ from collections.abc import Sized
 import click
 
 from ..cpulist import name_cpus
+from ..errors import BadUsage
 from ..job.program import usual_python
-from ..job.setup import Setup, resolve
+from ..job.setup import Setup, resolve, with_memory_note
 from ..text import counted
 from ..topology.machine import Machine
 from .cpumap import draw_map
@@ -16,6 +17,7 @@ from .options import json_option, plan_options, sysroot_option
 from .summary import headline
 
 JSON_VERSION = 1
+MOST_LISTED = 2_000_000
 
 
 @click.command(short_help="Show the machine, what `run` would do, and why.")
@@ -32,7 +34,13 @@ def show(sysroot: str | None, as_json: bool, verbose: bool, **given: object) -> 
       cpuenv show --sysroot machine.tar.gz --json
     """
     setup = resolve(given, sysroot=sysroot, program=usual_python())
+    setup = with_memory_note(setup) if sysroot is None else setup
     if as_json:
+        if sum(map(len, setup.plan.slices)) > MOST_LISTED:
+            raise BadUsage(
+                f"the slices would list more than the limit of {MOST_LISTED:,} CPUs;"
+                " leave out --json"
+            )
         machine, plan = setup.machine._asdict(), setup.plan._asdict()
         machine["gpus"] = [{"address": g.address, "cpus": g.cpus} for g in setup.machine.gpus]
         click.echo(json.dumps({"version": JSON_VERSION, "machine": machine, "plan": plan}))

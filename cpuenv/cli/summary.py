@@ -9,10 +9,10 @@ from ..job.setup import Setup
 from ..policy.allocator import PRELOAD, TUNABLES
 from ..policy.kmp import RESET
 from ..policy.notes import SURPRISE
-from ..text import counted
+from ..text import counted, whole_number
 
 
-def headline(setup: Setup, pins: bool) -> str:
+def headline(setup: Setup, pins: bool, has_hook: bool = True) -> str:
     plan = setup.plan
     threads = counted(plan.threads, "thread")
     if plan.trainers == 1:
@@ -24,13 +24,15 @@ def headline(setup: Setup, pins: bool) -> str:
     if not (pins and setup.machine.can_pin):
         return f"{text}, not pinned"
     seat = seat_of(setup, plan.rank)
-    loading = f", data loading on {name_cpus(seat.loading)}" if seat.loading else ""
+    loading = f", data loading on {name_cpus(seat.loading)}" if seat.loading and has_hook else ""
     return f"{text} on {name_cpus(seat.training)}{loading}"
 
 
-def write_summary(setup: Setup, environ: Mapping[str, str], *, pins: bool = True) -> None:
+def write_summary(
+    setup: Setup, environ: Mapping[str, str], *, pins: bool = True, has_hook: bool = True
+) -> None:
     plan = setup.plan
-    say(headline(setup, pins))
+    say(headline(setup, pins, has_hook))
     for note in setup.notes.of(SURPRISE):
         say(note)
     stale = [
@@ -43,3 +45,15 @@ def write_summary(setup: Setup, environ: Mapping[str, str], *, pins: bool = True
         say(f"replaced {', '.join(stale)}")
     for warning in plan.warnings:
         warn(warning)
+
+
+def warn_of_raised_counts(setup: Setup, environ: Mapping[str, str]) -> None:
+    """Someone set a low count on purpose, perhaps because the job forks. Say so even under -q."""
+    earlier, threads = setup.inherited, setup.plan.threads
+    is_launchers = setup.launch and "LOCAL_RANK" in environ  # torchrun and Ray set one
+    if "threads" in setup.options or is_launchers:
+        return
+    for name in "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS":
+        count = whole_number(environ.get(name))
+        if count and count < threads and not (earlier and count == earlier.threads):
+            return warn(f"{name}={count} is raised to {threads}; --threads {count} keeps it")

@@ -10,7 +10,7 @@ import click
 
 from ..errors import BadUsage, Failure, printable, say
 from ..job.program import inspect_program, locate
-from ..launcher.supervise import Supervisor
+from ..launcher.signals import suffer
 from ..tune.candidates import Candidate, Space, space_for
 from ..tune.scores import compile_metric
 from ..tune.search import DefaultFailed, Search
@@ -66,17 +66,15 @@ def tune(
         raise BadUsage("no command to tune; try: cpuenv tune -- python train.py")
     if minimize and metric is None:
         raise BadUsage("--minimize needs --metric")
-    if os.name != "posix":
-        raise BadUsage("tune is not available on this system")
     pattern = None if metric is None else compile_metric(metric)
     program = inspect_program(locate(command[0]))
     space = space_for(given, program, spawn)
     say(f"this runs the command many times, side effects included, for up to {budget:g} s")
     if space.splits and not quiet:
         say("trainers' scores are added up; by wall time, each copy must do the same work")
-    with tempfile.TemporaryDirectory(prefix="cpuenv-") as scratch, Supervisor() as supervisor:
+    with tempfile.TemporaryDirectory(prefix="cpuenv-") as scratch:
         rates = Path(scratch, "rates")
-        session = Session(program, command, spawn, pattern, minimize, budget, supervisor, rates)
+        session = Session(program, command, spawn, pattern, minimize, budget, rates)
         search, is_complete = run_search(space, session, quiet)
     if as_json:
         click.echo(json.dumps(ranking.as_json(search, session)))
@@ -86,6 +84,8 @@ def tune(
         )
         text = "\n".join(lines)  # written as bytes, since the command's words may be any
         click.echo(os.fsencode(text if os.isatty(1) else click.unstyle(text)))
+    if session.is_ctrl_c:
+        suffer(signal.SIGINT)  # so that a shell's loop ends
     return 0 if is_complete else INTERRUPTED
 
 

@@ -1,19 +1,24 @@
 """Observe a job that is running, or a command from its start to its end."""
 
+from __future__ import annotations
+
 import contextlib
+import math
 import os
-import signal
-import subprocess
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..errors import Failure
-from ..job.program import locate
-from ..launcher.execute import original_environment
+from ..job.program import inspect_program, locate
+from ..launcher.start import Job
 from ..system.tree import is_alive, require_process
 from ..text import counted
 from .sampler import Sampler
 from .samples import Window
+
+if TYPE_CHECKING:
+    from ..launcher.supervise import Supervisor  # needs POSIX signals
 
 COULD_NOT_LOOK = 2
 SHORTEST_WINDOW = 0.2
@@ -39,44 +44,34 @@ def observe_pid(pid: int, seconds: float) -> tuple[Window, list[str]]:
     return window, remarks + blind_spots(window)
 
 
-def observe_command(command: Sequence[str], stdout: int | None) -> tuple[Window, list[str]]:
+def observe_command(
+    command: Sequence[str], stdout: int | None
+) -> tuple[Window, list[str], Supervisor]:
     require_process(os.getpid(), COULD_NOT_LOOK)
+    from ..launcher.supervise import Supervisor
+
     try:
-        locate(command[0])
-        # Through env, which also runs a script that has no #! line.
-        words = ["env", "--", *command] if "=" not in command[0] else command
-        job = subprocess.Popen(words, stdout=stdout, env=original_environment(), close_fds=False)
-    except (Failure, OSError) as error:
+        [start] = Job(None, inspect_program(locate(command[0])), command).starts()
+    except Failure as error:
         raise Failure(str(error), COULD_NOT_LOOK) from None
-    # A terminal sends Ctrl-C to the job as well. The report follows when the job has ended.
-    signal.signal(
-        signal.SIGINT, lambda *_: None if is_in_foreground() else job.send_signal(signal.SIGINT)
-    )
-    for number in signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda number, _: job.send_signal(number))
 
-    def has_ended(pause: float) -> bool:
-        time.sleep(min(pause, 2.0))
-        return job.poll() is not None
+    def redirected() -> None:
+        if stdout is not None:
+            os.dup2(stdout, 1)
+        start()
 
-    sampler = Sampler(job.pid)
-    sampler.follow(has_ended)
+    with Supervisor([redirected], grace=math.inf) as supervisor:
+        sampler = Sampler(next(iter(supervisor.running)))
+        sampler.follow(supervisor.wait)
     # Imports and model loading would read as faults of the training.
     start_up = min(LONGEST_START_UP, (sampler.snapshots[-1].time - sampler.snapshots[0].time) / 2)
     window = sampler.window(start_up, is_running=False)
-    outcome = f"the command ended with status {job.returncode}"
+    outcome = f"the command ended with status {supervisor.status}"
     if window is None or window.seconds < SHORTEST_WINDOW:
+        supervisor.pass_on_ctrl_c()
         raise Failure(f"{outcome} before it could be measured", COULD_NOT_LOOK)
-    return window, [
-        f"{outcome}; its first {start_up:.1f} s are left out as start-up",
-        *blind_spots(window),
-    ]
-
-
-def is_in_foreground() -> bool:
-    with contextlib.suppress(OSError), open("/dev/tty", "rb") as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False
+    remarks = [f"{outcome}; its first {start_up:.1f} s are left out as start-up"]
+    return window, remarks + blind_spots(window), supervisor
 
 
 def blind_spots(window: Window) -> list[str]:

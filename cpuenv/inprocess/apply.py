@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import os
+import sys
 
 from ..cpulist import name_cpus
 from ..job.environment import inherited_node, job_changes, seat_of
@@ -10,55 +12,80 @@ from ..job.setup import Setup, resolve
 from ..libraries import openmp, pools
 from ..policy import kmp
 from ..policy.allocator import ADDED, GLIBC_SETTINGS
-from ..policy.handoff import APPLY, hook_is_on, read_handoff
+from ..policy.handoff import APPLY, hook_is_on, is_switched_off, read_handoff
 from ..policy.plan import Plan
 from ..system import mallopt, procfs
 from ..system.masks import pin_self
-from .seat import move_memory, set_variables, take_seat
+from .seat import move_memory, take_seat
 from .startup import install_guards
-from .state import STATE
+from .state import STATE, set_variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
 
+class Block:
+    """What leaving one `with` block has to do."""
+
+    def __init__(self, undo: Callable[[], object], undo_in_thread: Callable[[], object]) -> None:
+        self.undo, self.undo_in_thread, self.order = undo, undo_in_thread, next(ORDER)
+        self.has_ended = False
+
+
+ORDER = iter(range(sys.maxsize))
+OPEN_BLOCKS: list[Block] = []
+LOCK = _thread.RLock()
+
+
 class AppliedPlan(Plan):
     """A Plan in force. Leaving its `with` block restores variables, masks and pool sizes."""
 
     def __enter__(self) -> AppliedPlan:
+        with LOCK:
+            OPEN_BLOCKS.extend(filter(None, [vars(self).get("_block")]))
+            OPEN_BLOCKS.sort(key=lambda block: block.order)
         return self
 
     def __exit__(self, *_: object) -> None:
-        steps: list[Callable[[], object]] = vars(self).get("_undo", [])
-        while steps:
-            steps.pop()()
+        """Blocks in several threads may end in any order, but are undone last first."""
+        with LOCK:
+            if block := vars(self).pop("_block", None):
+                block.has_ended = True
+                block.undo_in_thread()
+            while OPEN_BLOCKS and OPEN_BLOCKS[-1].has_ended:
+                OPEN_BLOCKS.pop().undo()
 
     def __reduce__(self) -> tuple[object, ...]:
         return object.__new__, (Plan,), self._asdict()  # a copy has nothing to undo
 
 
+def plan_here(given: Mapping[str, object], troubles: list[str]) -> Setup:
+    return resolve(given, APPLY, mask=mask_before_binding(troubles))
+
+
 def apply_here(given: Mapping[str, object]) -> tuple[AppliedPlan, list[str]]:
     """Return the plan, and warnings about what could not be done."""
     troubles: list[str] = []
-    runtimes = openmp.runtimes_among(procfs.loaded_libraries())
-    setup = resolve(given, APPLY, mask=mask_before_binding(runtimes, troubles))
-    applied = AppliedPlan(**setup.plan._asdict())
-    vars(applied)["_undo"] = put_in_force(setup, runtimes, troubles)
+    with LOCK:
+        setup = plan_here(given, troubles)
+        applied = AppliedPlan(**setup.plan._asdict())
+        if is_switched_off(os.environ):
+            return applied, []
+        vars(applied)["_block"] = put_in_force(setup, troubles)
     return applied, setup.plan.warnings + troubles
 
 
-def put_in_force(
-    setup: Setup, runtimes: Mapping[str, str], troubles: list[str]
-) -> list[Callable[[], object]]:
-    """Return the steps that undo it, to be taken last first."""
+def put_in_force(setup: Setup, troubles: list[str]) -> Block:
+    runtimes = openmp.runtimes_among(procfs.loaded_libraries())
+    chosen, STATE.chosen = STATE.chosen, set()
     plan = setup.plan
     mask = procfs.mask_of(0) or setup.machine.allowed
     masks = {thread: procfs.mask_of(thread) for thread in procfs.thread_ids()}
     troubles += pools.too_late(plan.threads, os.environ, len(mask))
 
     undo_variables = set_variables(job_changes(setup, openmp.families_here(runtimes)))
-    binding = [path for path, family in runtimes.items() if family != "GNU"]
+    binding = [] if openmp.clashing(runtimes) else openmp.binding_runtimes()
     seat = seat_of(setup, plan.rank)
     if hook_is_on(os.environ) and (handoff := read_handoff(os.environ)):
         install_guards(handoff)
@@ -72,6 +99,7 @@ def put_in_force(
 
     def undo() -> None:
         set_variables(undo_variables)
+        STATE.chosen |= chosen
         mallopt.set_parameters(tuned, mallopt.NEAREST_TO_DEFAULT)
         if setup.machine.can_pin:
             restore_masks(masks, mask)
@@ -79,7 +107,8 @@ def put_in_force(
         for pool, size in sizes:
             pool.write(size)
 
-    return [undo]
+    # OpenMP's count belongs to the thread that set it.
+    return Block(undo, lambda: [pool.write(size) for pool, size in sizes if pool.uses_openmp])
 
 
 def restore_masks(masks: Mapping[int, list[int]], default: list[int]) -> None:
@@ -90,13 +119,14 @@ def restore_masks(masks: Mapping[int, list[int]], default: list[int]) -> None:
             continue
 
 
-def mask_before_binding(runtimes: Mapping[str, str], troubles: list[str]) -> list[int] | None:
+def mask_before_binding(troubles: list[str]) -> list[int] | None:
     """Recover the process's CPUs, if a runtime has narrowed the main thread to one place."""
+    runtimes = openmp.runtimes_among(procfs.loaded_libraries())
     cause = openmp.binding_in_force(os.environ, runtimes)
     mask = procfs.mask_of(0)
     if cause is None or not mask:
         return None
-    places = openmp.place_cpus(runtimes)
+    places = openmp.place_cpus(runtimes.keys() - openmp.clashing(runtimes))
     if cause == "GOMP_CPU_AFFINITY":  # the only one that can name CPUs outside the mask
         places.intersection_update(procfs.mask_of(os.getppid()))
     whole = sorted(places.union(mask))
@@ -134,19 +164,15 @@ def sizing_rule(
 ) -> Callable[[pools.Pool, int], int]:
     if not procfs.is_fork():
         return lambda pool, size: threads
+    hangs = STATE.team_would_hang
     gnu = [path for path, family in runtimes.items() if family == "GNU"]
-    hangs: list[bool] = []
+    if hangs is None and gnu and threads > 1:
+        from ..libraries.gomp import team_would_hang
 
-    def in_fork(pool: pools.Pool, size: int) -> int:
-        # A worker that was set to one thread must stay there: a larger team can hang.
-        count = min(threads, size)
-        if count > 1 and pool.uses_openmp and gnu and not hangs:
-            hangs.append(openmp.team_would_hang(gnu))
-            if hangs[0]:
-                troubles.append(
-                    "this process was forked after OpenMP had started, where more than one thread"
-                    " would hang: OpenMP runs one thread here. The spawn start method avoids that"
-                )
-        return 1 if pool.uses_openmp and any(hangs) else count
-
-    return in_fork
+        if hangs := team_would_hang(gnu):
+            troubles.append(
+                "this process was forked after OpenMP had started, where more than one thread"
+                " would hang: OpenMP runs one thread here. The spawn start method avoids that"
+            )
+    # A worker that was set to one thread stays there.
+    return lambda pool, size: 1 if pool.uses_openmp and hangs else min(threads, size)

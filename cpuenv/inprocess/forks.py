@@ -1,9 +1,11 @@
-"""Keep a forked child from binding its threads where its parent's are."""
+"""Keep a forked child from hanging in OpenMP, or binding threads where its parent's are."""
 
 import os
+import sys
 
 from ..policy import kmp
 from ..policy.handoff import Handoff, read_handoff
+from ..system import procfs
 from .state import STATE
 
 
@@ -44,6 +46,27 @@ class ForkGuard:
                 os.sched_setaffinity(0, self.mask)
         except OSError:
             pass
+        STATE.team_would_hang = bool(self.mask) and keep_from_hanging()
+
+
+def keep_from_hanging() -> bool:
+    """Give OpenMP one thread if a larger team would hang. Return whether it would."""
+    if b"libgomp" not in procfs.read("self", "maps"):
+        return False
+    from ..libraries import gomp, openmp
+
+    libraries = procfs.loaded_libraries()
+    gnu = [path for path, family in openmp.runtimes_among(libraries).items() if family == "GNU"]
+    if not any(map(gomp.has_run_a_team, gnu)):
+        return False
+    for path in gnu:
+        openmp.open_loaded(path).omp_set_num_threads(1)
+    for path in libraries:  # MKL asks for a team of its own count, inside torch too
+        if "/libmkl_rt" in path:
+            openmp.open_loaded(path).MKL_Set_Num_Threads(1)
+    if set_threads := getattr(sys.modules.get("torch"), "set_num_threads", None):
+        set_threads(1)
+    return True
 
 
 GUARD = ForkGuard()

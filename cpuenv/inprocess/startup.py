@@ -9,32 +9,94 @@ import sys
 
 from ..libraries.catalog import LIBRARIES
 from ..policy import kmp
-from ..policy.handoff import EXPORT, VARIABLE, Handoff, Seat, gpus_mark, hook_is_on, read_handoff
+from ..policy.handoff import (
+    EXPORT,
+    VARIABLE,
+    Handoff,
+    Seat,
+    gpus_mark,
+    hook_is_on,
+    place_mark,
+    read_handoff,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
+    from ..libraries.catalog import Library
     from ..policy.handoff import Launch
+
+
+# Besides the counts, whose names end in THREADS.
+ALLOCATOR_CHOICES = (
+    "MALLOC_TRIM_THRESHOLD_",
+    "MALLOC_MMAP_THRESHOLD_",
+    "NUMPY_MADVISE_HUGEPAGE",
+    "THP_MEM_ALLOC_ENABLE",
+)
+READ_THE_MASK = ("numpy", "torch")
 
 
 def start() -> None:
     handoff = read_handoff(os.environ)
     if handoff is None or handoff.maker == EXPORT or not hook_is_on(os.environ):
         return
-    if launch := new_launch(handoff):
-        handoff = take_ready_seat(handoff, launch) or plan_anew()
-    elif handoff.owner != os.getpid() and kmp.stop_ours(os.environ, handoff.binding):
-        leave_parents_cpu(handoff)
-    if handoff:
+    mask = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else handoff.base
+    place = place_mark(os.environ, os.uname().nodename if hasattr(os, "uname") else "")
+    launch, is_foreign = new_launch(handoff), handoff.is_foreign(place, mask)
+    if is_foreign or launch:
+        if is_foreign or not (launch and take_ready_seat(handoff, launch, mask)):
+            load("replan").plan_anew()
+    elif not handoff.made_mask(mask) or handoff.owner != os.getpid():
+        if kmp.stop_ours(os.environ, handoff.binding):
+            leave_parents_cpu(handoff)
+        fit_mask()
+    if handoff := read_handoff(os.environ):
+        is_led = os.environ.get("OMP_NUM_THREADS") != handoff.led
+        if is_led or any(name in os.environ for name in ALLOCATOR_CHOICES):
+            load("choices").follow()
         install_guards(handoff)
+
+
+def load(name: str) -> "Any":
+    return __import__(name, globals(), fromlist=["*"], level=1)
+
+
+def safely(what: str, action: "Callable[[], object]") -> None:
+    """No failure of ours may reach the job, not even if cpuenv is uninstalled meanwhile."""
+    try:
+        action()
+    except Exception as error:
+        told = vars(sys).setdefault("_cpuenv_told", set())
+        if what not in told:
+            told.add(what)
+            try:
+                os.write(2, f"cpuenv: warning: cannot {what} ({error!r})\n".encode())
+            except OSError:
+                pass
+
+
+def fit_mask() -> None:
+    handoff = read_handoff(os.environ)
+    if handoff and hasattr(os, "sched_getaffinity"):
+        mask = sorted(os.sched_getaffinity(0))
+        if not handoff.made_mask(mask) and not (len(mask) == 1 and is_bound_by_openmp()):
+            load("choices").fit_mask()
+
+
+def is_bound_by_openmp() -> bool:
+    from ..libraries.openmp import binding_runtimes
+
+    return kmp.binds(os.environ) and bool(binding_runtimes())
 
 
 def new_launch(handoff: Handoff) -> "Launch | None":
     names = " ".join(os.environ)
-    if "RANK" not in names and "LOCALID" not in names:
+    if "RANK" not in names and "LOCALID" not in names and "LOCAL_ID" not in names:
         return None
     from ..job.ranks import find_launch
 
@@ -42,45 +104,29 @@ def new_launch(handoff: Handoff) -> "Launch | None":
     return None if launch is None or launch.is_placed_by(handoff) else launch
 
 
-def take_ready_seat(handoff: Handoff, launch: "Launch") -> "Handoff | None":
+def take_ready_seat(handoff: Handoff, launch: "Launch", mask: "list[int]") -> bool:
     """Take the seat that the parent worked out, if the parent's plan still holds."""
     if not (
         launch.size in (None, len(handoff.seats))
         and launch.rank < len(handoff.seats)
         and handoff.gpus == gpus_mark(os.environ)
-        and handoff.made_mask(sorted(os.sched_getaffinity(0)))
+        and handoff.made_mask(mask)
     ):
-        return None
-    seat = Seat(handoff.seats[launch.rank])
+        return False
     try:
+        seat = Seat(handoff.seats[launch.rank])
         os.sched_setaffinity(0, seat.training)  # no other thread exists yet
-    except OSError:
-        return None
+    except (OSError, ValueError):
+        return False
     if seat.node not in (None, handoff.seat.node):
-        from ..errors import warn
         from ..system.memory import prefer_node
 
-        if trouble := prefer_node(seat.node, may_replace=False):
-            warn(trouble)
+        prefer_node(seat.node, may_replace=False)
     own = {"-rank": launch.rank, "owner": os.getpid(), "seat": seat.text, "launch": launch.mark}
-    taken = Handoff({**handoff.fields, **own, "seats": ""})
-    os.environ[VARIABLE] = taken.encode()
-    kmp.replace(os.environ, handoff.binding)
-    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(handoff.threads)
-    return taken
-
-
-def plan_anew() -> "Handoff | None":
-    from ..errors import warn
-    from ..job.setup import resolve
-    from ..libraries.openmp import families_here
-    from .seat import settle
-
-    setup = resolve({})
-    for warning in setup.plan.warnings if setup.plan.rank in (None, 0) else ():
-        warn(warning)
-    settle(setup, os.environ, families_here())
-    return read_handoff(os.environ)
+    os.environ[VARIABLE] = handoff.changed(**own, seats="").encode()
+    if os.environ.get(kmp.VARIABLE) == kmp.OFF:
+        kmp.replace(os.environ, handoff.binding)
+    return True
 
 
 def leave_parents_cpu(handoff: Handoff) -> None:
@@ -96,13 +142,15 @@ def leave_parents_cpu(handoff: Handoff) -> None:
 
 def install_guards(handoff: Handoff) -> None:
     """Install the guards, once. Each reads the plan when it acts, so an undone plan stops it."""
-    if not any(hasattr(finder, "patches_for_cpuenv") for finder in sys.meta_path):
-        sys.meta_path.insert(0, Patcher())
+    install_patches()
+    if not hasattr(sys, "_cpuenv_guards"):  # on `sys`, for the hook's copy of cpuenv to see
+        vars(sys)["_cpuenv_guards"] = True
+        watch_variables()
         if hasattr(os, "sched_setaffinity"):
             os.register_at_fork(
-                before=lambda: fork_guard().before(),
-                after_in_parent=lambda: fork_guard().in_parent(),
-                after_in_child=lambda: fork_guard().in_child(),
+                before=fork_step("before"),
+                after_in_parent=fork_step("in_parent"),
+                after_in_child=fork_step("in_child"),
             )
     if kmp.binds_for_us(os.environ, handoff.binding) and may_load_a_binding_runtime():
         from .programs import guard_programs
@@ -110,10 +158,29 @@ def install_guards(handoff: Handoff) -> None:
         guard_programs(handoff)
 
 
-def fork_guard() -> "Any":
-    from .forks import GUARD
+def install_patches(only: str = "") -> None:
+    if hook_is_on(os.environ):
+        patcher = vars(sys).setdefault("_cpuenv_patcher", Patcher())
+        if patcher not in sys.meta_path:
+            sys.meta_path.insert(0, patcher)
+        patcher.add(library for library in LIBRARIES if only in ("", library.name))
 
-    return GUARD
+
+def fork_step(name: str) -> "Callable[[], None]":
+    return lambda: safely("guard a fork", lambda: getattr(load("forks").GUARD, name)())
+
+
+def watch_variables() -> None:
+    def watching(original: "Callable[..., None]") -> "Callable[..., None]":
+        def method(environ: object, name: object, *value: object) -> None:
+            original(environ, name, *value)
+            if isinstance(name, str) and (name.endswith("THREADS") or name in ALLOCATOR_CHOICES):
+                safely("follow the job's settings", lambda: load("choices").follow(name))
+
+        return method
+
+    for name in "__setitem__", "__delitem__":
+        setattr(type(os.environ), name, watching(getattr(type(os.environ), name)))
 
 
 def may_load_a_binding_runtime() -> bool:
@@ -129,23 +196,35 @@ def may_load_a_binding_runtime() -> bool:
 class Patcher:
     """A finder that finds nothing itself, but patches a library's module once that has loaded."""
 
-    patches_for_cpuenv = True  # the hook's copy of this class is another class
-
     def __init__(self) -> None:
-        self.libraries = {name: library for library in LIBRARIES for name in library.patches}
-        for name in self.libraries.keys() & sys.modules.keys():
+        self.libraries: dict[str, Library] = {}
+        self.searching: set[str] = set()
+
+    def add(self, libraries: "Iterable[Library]") -> None:
+        self.libraries.update({name: library for library in libraries for name in library.patches})
+        for name in filter(sys.modules.get, self.libraries):
             self.patch(name, sys.modules[name])
 
     def patch(self, name: str, module: "ModuleType") -> None:
-        from . import workers
-
-        self.libraries[name].function(self.libraries[name].patches[name])(module, workers)
+        library = self.libraries[name]
+        if "_cpuenv_patched" not in vars(module):  # another finder may ask twice
+            vars(module)["_cpuenv_patched"] = True
+            safely(
+                f"patch this version of {library.name}",
+                lambda: library.function(library.patches[name])(module, load("host")),
+            )
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name not in self.libraries:
+        if name in READ_THE_MASK:
+            safely("follow the job's mask", fit_mask)
+        if name not in self.libraries or name in self.searching:
             return None
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        self.searching.add(name)  # other finders of this kind ask all finders in turn, as we do
+        try:
+            spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        finally:
+            self.searching.discard(name)
         loader: Any = spec and spec.loader
         if getattr(loader, "name", None) == name:  # a loader that serves only this module
             execute = loader.exec_module

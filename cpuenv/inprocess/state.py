@@ -1,11 +1,37 @@
-"""What cpuenv remembers in a process. It is on `sys`, so the hook's copy of cpuenv shares it."""
+"""What cpuenv remembers in a process, and its own writes to the environment."""
 
+from __future__ import annotations
+
+import os
 import sys
+
+from ..policy.variables import change
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
 
 class State:
     guards_programs = False
     started_on_old_mask = False  # Intel's or LLVM's runtime started before apply()
+    team_would_hang: bool | None = None  # known only if a fork guard saw this process being made
+    is_writing = False  # the writes to os.environ are ours
+
+    def __init__(self) -> None:
+        self.chosen: set[str] = set()  # the counts that the job has assigned
 
 
+# On `sys`, so that the hook's copy of cpuenv and an imported one agree.
 STATE: State = vars(sys).setdefault("_cpuenv_state", State())
+
+
+def set_variables(changes: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Make the changes, and return the ones that undo them."""
+    if "numba" in sys.modules:  # it raises at its next compile if one of its variables changes
+        changes = {name: value for name, value in changes.items() if not name.startswith("NUMBA_")}
+    STATE.is_writing = True
+    try:
+        return change(os.environ, changes)
+    finally:
+        STATE.is_writing = False

@@ -1,4 +1,4 @@
-"""Size this process as a worker. This module is the Job that patches are given."""
+"""Size this process as a worker."""
 
 from __future__ import annotations
 
@@ -8,14 +8,9 @@ from ..errors import warn
 from ..libraries import pools
 from ..libraries.variables import COUNT_VARIABLES, READERS
 from ..policy import kmp
-from ..policy.handoff import read_handoff
+from ..policy.handoff import is_switched_off, read_handoff
 from ..system.masks import pin_self
-from .seat import set_variables
-
-
-def budget() -> int | None:
-    handoff = read_handoff(os.environ)
-    return handoff.threads if handoff else None
+from .state import set_variables
 
 
 def loader_cpus() -> list[int]:
@@ -23,12 +18,9 @@ def loader_cpus() -> list[int]:
     return handoff.seat.loading if handoff else []
 
 
-def start_loader() -> None:
-    if loader_cpus():
-        become_loader()
-
-
 def become_loader() -> None:
+    if is_switched_off(os.environ):
+        return
     troubles: list[str] = []
     names = READERS.always + READERS.by_mask + READERS.by_host
     set_variables(dict.fromkeys([*names, *filter(os.environ.get, COUNT_VARIABLES)], "1"))

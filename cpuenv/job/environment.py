@@ -12,7 +12,7 @@ from .setup import Setup
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, MutableMapping
+    from collections.abc import Mapping
 
     Changes = dict[str, str | None]
     """New values of variables. None removes one."""
@@ -56,16 +56,22 @@ def plan_changes(setup: Setup) -> Changes:
     return {**setup.plan.env, **dict.fromkeys(setup.plan.unset)}
 
 
+def passed_on(options: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in options.items() if name != "share"}
+
+
 def handoff_for(setup: Setup, binding: str) -> Handoff:
     inherited = setup.inherited
     is_same = inherited and setup.continues and setup.maker == APPLY
     return Handoff(
         {
-            **handoff.option_fields(as_text(setup.options)),
+            **handoff.option_fields(as_text(passed_on(setup.options))),
             "maker": inherited.maker if inherited and is_same else setup.maker,
             "owner": os.getpid(),
             "claimer": setup.claimer or "",
             "threads": setup.plan.threads,
+            "share": setup.options.get("share", ""),
+            "place": setup.place,
             "base": format_list(setup.machine.allowed),
             "seat": seat_of(setup, setup.plan.rank).text,
             "seats": ready_seats(setup),
@@ -88,15 +94,3 @@ def job_changes(setup: Setup, families: set[str]) -> Changes:
         "PYTHONPATH": path_with_hook(os.environ),
         handoff.VARIABLE: handoff_for(setup, binding).encode(),
     }
-
-
-def change(environ: MutableMapping[str, str], changes: Mapping[str, str | None]) -> Changes:
-    """Make the changes, and return the ones that undo them."""
-    undo = {name: environ.get(name) for name in changes if environ.get(name) != changes[name]}
-    for name in undo:
-        value = changes[name]
-        if value is None:
-            del environ[name]
-        else:
-            environ[name] = value
-    return undo

@@ -16,6 +16,8 @@ class Program(Record):
     path: str
     interpreter: str
     """The program that really runs: `path` itself, unless that is a script."""
+    flags: list[str]
+    """What a script's first line passes to its interpreter."""
     binary: Binary
 
     @property
@@ -36,7 +38,9 @@ def locate(name: str) -> str:
     has_folder = os.sep in name or "/" in name
     paths = [name] if has_folder else [os.path.join(f or ".", name) for f in os.get_exec_path()]
     if sys.platform == "win32":
-        paths = [path + ending for path in paths for ending in ("", ".exe", ".bat", ".cmd")]
+        endings = tuple(os.environ.get("PATHEXT", ".com;.exe;.bat;.cmd").lower().split(";"))
+        if not name.lower().endswith(endings):  # Windows runs nothing else
+            paths = [path + ending for path in paths for ending in endings]
     for path in paths:
         if os.path.isfile(path) and os.access(path, os.X_OK):
             return path
@@ -46,17 +50,21 @@ def locate(name: str) -> str:
 
 
 def inspect_program(path: str) -> Program:
-    interpreter = path
+    interpreter, words = path, []
     try:
         with open(path, "rb") as file:
             start = file.readline(256)
         words = os.fsdecode(start[2:]).split() if start.startswith(b"#!") else []
         if words and os.path.basename(words[0]) == "env":
-            words = [word for word in words[1:] if word[0] != "-" and "=" not in word]
+            del words[0]
+            while words and (words[0][0] == "-" or "=" in words[0]):
+                del words[0]
         interpreter = locate(words[0]) if words else path
     except (OSError, Failure):
         pass
-    return Program(path=path, interpreter=interpreter, binary=read_binary(interpreter))
+    return Program(
+        path=path, interpreter=interpreter, flags=words[1:], binary=read_binary(interpreter)
+    )
 
 
 def usual_python() -> Program:

@@ -3,6 +3,8 @@
 Part of the start-up hook: see inprocess/startup.py for why it imports so little.
 """
 
+import os
+
 from ..policy.handoff import Launch
 
 TYPE_CHECKING = False
@@ -19,6 +21,9 @@ LAUNCHERS = (
     ("Open MPI", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     ("MVAPICH2", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_SIZE"),
     ("MPI", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("PALS", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
+    ("jsrun", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_LOCAL_SIZE"),
+    ("Flux", "FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE"),
     ("srun", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
 )
 MAX_RANKS = 65_536
@@ -36,7 +41,11 @@ def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
         rank = small_number(environ.get(variable))
         if rank is None:
             continue
-        size = slurm_size(environ) if name == "srun" else small_number(environ.get(size_variable))
+        size = (
+            SIZE_RULES[name](environ)
+            if name in SIZE_RULES
+            else small_number(environ.get(size_variable))
+        )
         if size and size <= MAX_RANKS:
             # Scripts copy their launcher's rank to LOCAL_RANK, but seldom the size.
             if sizeless is None or (rank == sizeless.rank and size > 1):
@@ -48,7 +57,12 @@ def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
 
 def slurm_size(environ: "Mapping[str, str]") -> "int | None":
     """Pick this node's entry from a list such as `2(x3),1`, which means 2, 2, 2, 1."""
-    if (small_number(environ.get("SLURM_STEP_ID")) or 0) >= FIRST_SPECIAL_SLURM_STEP:
+    step = small_number(environ.get("SLURM_STEP_ID")) or 0
+    # `srun --pty` gives task 0 a shell. Later steps inherit its variable, but not its terminal.
+    is_shell = "SLURM_PTY_PORT" in environ and environ.get("SLURM_LOCALID") == "0"
+    if step >= FIRST_SPECIAL_SLURM_STEP or (
+        is_shell and (not step or any(map(os.isatty, range(3))))
+    ):
         return None
     nodes_before = small_number(environ.get("SLURM_NODEID")) or 0
     for entry in environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(","):
@@ -57,3 +71,11 @@ def slurm_size(environ: "Mapping[str, str]") -> "int | None":
         if nodes_before < 0:
             return small_number(tasks)
     return None
+
+
+def flux_size(environ: "Mapping[str, str]") -> "int | None":
+    tasks, nodes = (small_number(environ.get(f"FLUX_JOB_{name}")) for name in ("SIZE", "NNODES"))
+    return tasks // nodes if tasks and nodes and not tasks % nodes else None
+
+
+SIZE_RULES = {"srun": slurm_size, "Flux": flux_size}

@@ -7,7 +7,7 @@ import os
 from ..errors import BadUsage
 from ..libraries.variables import READERS
 from ..policy.allocator import Software
-from ..policy.handoff import APPLY, EXPORT, RUN, Handoff, read_handoff
+from ..policy.handoff import APPLY, EXPORT, JOB_IDS, RUN, Handoff, place_mark, read_handoff
 from ..policy.inheritance import inherit, without_placement
 from ..policy.notes import Notes
 from ..policy.plan import Plan
@@ -38,6 +38,7 @@ class Setup(Record):
     plan: Plan
     notes: Notes = Notes()
     maker: Maker = RUN
+    place: str = ""
     launch: str = ""
     inherited: Handoff | None = None
     continues: bool = False
@@ -55,6 +56,10 @@ class Setup(Record):
         return self._replace(
             machine=machine, options=options, plan=plan, notes=notes, continues=False
         )
+
+
+def this_place() -> str:
+    return place_mark(os.environ, os.uname().nodename if hasattr(os, "uname") else "")
 
 
 def resolve(
@@ -84,8 +89,13 @@ def resolve(
     is_retry = bool(
         inherited and maker == APPLY == inherited.maker and inherited.owner == os.getpid()
     )
-    obeyed = launch if use_launcher else None
-    estate = inherit(machine, asked, obeyed, inherited, notes, is_retry=is_retry, supply=supply)
+    obeyed, place, grant = launch if use_launcher else None, this_place(), None
+    if any(name in environ for name in JOB_IDS):
+        from .grants import find_grant
+
+        grant = find_grant(environ, launch, has_plan=read_handoff(environ) is not None)
+    facts: dict[str, Any] = {"is_retry": is_retry, "supply": supply, "grant": grant, "place": place}
+    estate = inherit(machine, asked, obeyed, inherited, notes, **facts)
     machine, options = machine._replace(allowed=estate.cpus), estate.options
 
     request = Request(**({"malloc": "system", **options} if maker == EXPORT else options))
@@ -100,10 +110,11 @@ def resolve(
         plan=make_plan(machine, request, environ, READERS, software, notes, pins=maker != EXPORT),
         notes=notes,
         maker=maker,
+        place=place,
         launch=launch.mark if launch else "",
         inherited=inherited,
         continues=estate.continues,
-        claimer=inherited.claimer if inherited else 0,
+        claimer=inherited.claimer if inherited and inherited.place == place else 0,
     )
 
 
@@ -122,7 +133,17 @@ def resolve_group(given: Mapping[str, object], flag: str, program: Program) -> S
         if held.plan.rank is not None and held.plan.trainers > 1:
             inner = without_placement(held.options)
             inner.update({name: value for name, value in options.items() if name != "cpus"})
-            if held.machine.quota:
+            if held.machine.quota or "grant" in held.options:
                 inner["ceiling"] = held.plan.threads
             return held.within(held.plan.slices[held.plan.rank], inner)
     return resolve(options, use_launcher=False, program=program)
+
+
+def with_memory_note(setup: Setup) -> Setup:
+    """Add what only a system call can tell, and only `show` needs."""
+    if len(setup.machine.node_ids) > 1 and setup.machine.can_pin:
+        from ..system.memory import obstacle
+
+        if why := obstacle():
+            setup.notes.add(f"no node's memory is preferred: set_mempolicy is denied ({why})")
+    return setup._replace(plan=setup.plan._replace(notes=setup.notes.texts()))

@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 
-from ..policy.allocator import AUTO_LIBRARIES, PRELOAD, Software, other_allocator
+from ..policy.allocator import PRELOAD, Software, other_allocator
 from ..system import procfs
 from ..topology.root import LiveRoot
 
@@ -57,17 +57,12 @@ def software_for(program: Program, wish: str) -> Software:
     libraries, obstacles = {}, {}
     prefixes = [*program.prefixes, *filter(None, [os.environ.get("CONDA_PREFIX")])]
     prefixes = [prefix for prefix in prefixes if prefix not in SYSTEM_PREFIXES]
-    for name in FILE_NAMES.keys() & (AUTO_LIBRARIES if wish == "auto" else [wish]):
-        for path in installed_copies(name, prefixes):
-            if wish == "auto" and not program.is_python:
-                # A script or wrapper may go on to start programs of any environment.
-                obstacle: str | None = f"the command is not Python (--malloc {name} insists)"
-            else:
-                obstacle = why_not(path, program, prefixes)
-            if obstacle is None:
-                libraries[name] = path
-                break
-            obstacles[name] = obstacle
+    for path in installed_copies(wish, prefixes) if wish in FILE_NAMES else ():
+        obstacle = why_not(path, program, prefixes)
+        if obstacle is None:
+            libraries[wish] = path
+            break
+        obstacles[wish] = obstacle
     return software._replace(
         libraries=libraries,
         obstacles=obstacles,

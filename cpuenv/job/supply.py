@@ -13,9 +13,14 @@ from ..topology.root import LiveRoot
 
 
 def launcher_pid(launch: Launch, start: int) -> int:
-    """Walk up past wrapper scripts, to the first ancestor that was not started as this rank."""
+    """Walk up past wrappers, to the first ancestor that was not started as this rank.
+
+    One that shows no environment, as Apptainer's starter, is taken for a wrapper too.
+    """
     pid = start
-    while whole_number(procfs.environment_at_exec(pid).get(launch.variable)) == launch.rank:
+    while not (environ := procfs.environment_at_exec(pid)) or (
+        whole_number(environ.get(launch.variable)) == launch.rank
+    ):
         stat = procfs.stat(pid)
         if stat is None or stat.parent <= 0:
             break

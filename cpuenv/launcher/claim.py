@@ -8,6 +8,7 @@ user may open it, none can replace or delete it, and no file is made that anyone
 import errno
 import fcntl
 import os
+import resource
 import struct
 import sys
 import time
@@ -25,7 +26,8 @@ from ..text import counted
 from ..topology.machine import group_by, index_of
 
 LOCK_DEVICE = "/dev/full"
-LOWEST_DESCRIPTOR = 200  # shell scripts reuse the low ones, and closing it would end the claim
+# Closing the descriptor ends the claim, and scripts use low and round numbers for their own locks.
+DESCRIPTOR = 977
 FLOCK = "hhqqi4x"
 POLL_SECONDS = 0.2
 HOLDERS_NAMED = 4
@@ -37,9 +39,10 @@ class Locks:
         self.offset = outer_claimer * MAX_CPUS
         self.descriptor = os.open(LOCK_DEVICE, os.O_WRONLY)
         if outer_claimer != os.getpid():
+            room = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
             low, self.descriptor = (
                 self.descriptor,
-                fcntl.fcntl(self.descriptor, fcntl.F_DUPFD, LOWEST_DESCRIPTOR),
+                fcntl.fcntl(self.descriptor, fcntl.F_DUPFD, min(DESCRIPTOR, room - 7)),
             )
             os.close(low)
         os.set_inheritable(self.descriptor, True)

@@ -6,17 +6,18 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from ..errors import Failure
-from ..inprocess.seat import settle
-from ..job.environment import change
+from ..errors import Failure, warn
+from ..inprocess.seat import take_seat
+from ..job.environment import job_changes
 from ..job.program import NOT_EXECUTABLE, NOT_FOUND, Program
 from ..job.setup import Setup
 from ..libraries import openmp
 from ..policy import kmp
+from ..policy.variables import change
 from ..system import procfs
+from . import commands
 
 COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
-OPEN_MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun")
 
 
 def original_environment() -> dict[str, str]:
@@ -28,20 +29,31 @@ def original_environment() -> dict[str, str]:
 
 
 def become(
-    setup: Setup, program: Program, command: Sequence[str], extra: Mapping[str, str | None] = {}
+    setup: Setup | None,
+    program: Program,
+    command: Sequence[str],
+    extra: Mapping[str, str | None] = {},
 ) -> NoReturn:
+    """Become the command. Without a `setup`, as under CPUENV_OFF, only `extra` changes."""
     environ = original_environment()
+    if setup:
+        prepare(setup, program, command, environ)
+    change(environ, extra)
+    replace_process(program.path, command, environ)
+
+
+def prepare(
+    setup: Setup, program: Program, command: Sequence[str], environ: dict[str, str]
+) -> None:
     families = openmp.families_in_reach(environ, program.prefixes, program.binary.needed)
-    settle(setup, environ, families)
+    change(environ, job_changes(setup, families))
+    if trouble := take_seat(setup, environ):
+        warn(trouble)
     if "Intel" in families and not (
         program.is_python or openmp.runtimes_among(program.binary.needed)
     ):
         kmp.replace(environ)  # a shell or launcher, whose children would stack
-    if os.path.basename(program.path).startswith(OPEN_MPI_LAUNCHERS):
-        # Its default binding ignores our mask, and gives up to two ranks one core each.
-        environ.setdefault("OMPI_MCA_hwloc_base_binding_policy", "none")
-    change(environ, extra)
-    replace_process(program.path, command, environ)
+    change(environ, commands.changes_for(program, command, environ))
 
 
 def replace_process(path: str, command: Sequence[str], environ: dict[str, str]) -> NoReturn:

@@ -7,10 +7,11 @@ the shell parses it. So it holds no newline, no glob and no run of spaces: odd b
 import os
 from collections.abc import Mapping
 
-from ..job.environment import change, plan_changes
+from ..job.environment import plan_changes
 from ..job.setup import Setup
 from ..policy.handoff import EXPORT, VARIABLE, Handoff, option_fields
 from ..policy.request import as_text
+from ..policy.variables import change
 from ..system import procfs
 
 SHELLS = {
@@ -75,8 +76,17 @@ def export_changes(setup: Setup, environ: Mapping[str, str]) -> dict[str, str | 
     inherited = setup.inherited
     if inherited is None or inherited.maker == EXPORT:  # a pinned job's plan says more
         # A later `run` finds the launcher's binding for itself.
-        options = {name: value for name, value in setup.options.items() if name != "sharers"}
-        changes[VARIABLE] = Handoff({**option_fields(as_text(options)), "maker": EXPORT}).encode()
+        options = {
+            name: value for name, value in setup.options.items() if name not in ("sharers", "share")
+        }
+        changes[VARIABLE] = Handoff(
+            {
+                **option_fields(as_text(options)),
+                "maker": EXPORT,
+                "threads": setup.plan.threads,
+                "place": setup.place,
+            }
+        ).encode()
     saved = {name: environ.get(name) for name in changes} | saved_values(environ)
     changes[SAVED] = ",".join(
         name if value is None else f"{name}={os.fsencode(value).hex()}"

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
 
 
 class Library:
-    module = ""  # by which a job imports it; threadpoolctl finds those that have none
+    module = ""  # by which a job imports it
     pool: "tuple[str, ...] | str" = ()  # its getter, setter and ceiling, or a function for a Pool
+    native: "tuple[str, ...]" = ()  # how its file's name starts; then `pool` names C functions
     uses_openmp = False
     patches: "dict[str, str]" = {}  # noqa: RUF012 (by the module that must have loaded first)
     # Its variables, by when a plan sets them:
@@ -33,16 +34,38 @@ class Library:
 # Pools are set in this order. numba's start resets OpenMP, so it goes first.
 LIBRARIES = (
     Library("numba", module="numba", pool="numba.pool", by_mask=("NUMBA_NUM_THREADS",)),
-    Library("openmp", always=("OMP_NUM_THREADS",)),
-    Library("mkl", always=("MKL_NUM_THREADS",), overriding=("MKL_DOMAIN_NUM_THREADS",)),
+    Library(
+        "openmp",
+        native=("libgomp", "libiomp", "libomp"),
+        pool=("omp_get_max_threads", "omp_set_num_threads"),
+        uses_openmp=True,
+        always=("OMP_NUM_THREADS",),
+    ),
+    Library(
+        "mkl",
+        native=("libmkl_rt",),
+        pool=("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
+        uses_openmp=True,
+        always=("MKL_NUM_THREADS",),
+        overriding=("MKL_DOMAIN_NUM_THREADS",),
+    ),
     Library(
         "openblas",
+        native=("libopenblas", "libscipy_openblas"),
+        pool=("openblas_get_num_threads", "openblas_set_num_threads"),
         outranking=("OPENBLAS_NUM_THREADS", "OPENBLAS_DEFAULT_NUM_THREADS", "GOTO_NUM_THREADS"),
     ),
     Library(
         "blis",
+        native=("libblis",),
+        pool=("bli_thread_get_num_threads", "bli_thread_set_num_threads"),
         outranking=("BLIS_NUM_THREADS",),
         overriding=("BLIS_JC_NT", "BLIS_PC_NT", "BLIS_IC_NT", "BLIS_JR_NT", "BLIS_IR_NT"),
+    ),
+    Library(
+        "flexiblas",
+        native=("libflexiblas.",),
+        pool=("flexiblas_get_num_threads", "flexiblas_set_num_threads"),
     ),
     Library("accelerate framework", unpinned=("VECLIB_MAXIMUM_THREADS",)),
     Library(
@@ -72,5 +95,7 @@ LIBRARIES = (
     Library("jax", module="jax", by_mask=("PJRT_NPROC",)),
     # Without a count, it pins its workers itself, outside the mask.
     Library("onnxruntime", module="onnxruntime", by_host=("ORT_INTRA_OP_NUM_THREADS",)),
+    Library("subprocess", patches={"subprocess": "subprocess.follow_childs_choices"}),
+    Library("accelerate", patches={"accelerate.accelerator": "accelerate.keep_watching"}),
     Library("joblib", patches={"joblib._parallel_backends": "joblib.divide_among_workers"}),
 )

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
 FAMILIES = {"libgomp": "GNU", "libiomp": "Intel", "libomp": "LLVM"}
-HANG_SECONDS = 0.3
 
 
 def family(path: str) -> str | None:
@@ -37,6 +36,12 @@ def binding_runtimes(process: int | str = "self") -> list[str]:
 
 def families_here(loaded: Iterable[str] = ()) -> set[str]:
     return families_in_reach(os.environ, [sys.prefix, sys.base_prefix], list(loaded))
+
+
+def clashing(runtimes: Mapping[str, str]) -> list[str]:
+    """Intel's and LLVM's runtimes abort if a second one starts, and any call may start one."""
+    paths = [path for path, name in runtimes.items() if name != "GNU"]
+    return paths if len(paths) > 1 else []
 
 
 def preloads(environ: Mapping[str, str]) -> list[str]:
@@ -99,21 +104,3 @@ def place_cpus(paths: Iterable[str]) -> set[int]:
         except (OSError, AttributeError):
             continue
     return cpus
-
-
-def team_would_hang(paths: Iterable[str]) -> bool:
-    """Whether libgomp would wait for workers that a fork left behind. Only a trial can tell."""
-    import ctypes  # noqa: F401 (not on the trial's clock)
-    import signal
-
-    trial = os.fork()
-    if trial == 0:
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-            signal.setitimer(signal.ITIMER_REAL, HANG_SECONDS)
-            for path in paths:
-                run_empty_team(path, 2)
-        finally:
-            os._exit(0)
-    return os.waitpid(trial, 0)[1] != 0

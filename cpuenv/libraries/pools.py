@@ -7,6 +7,7 @@ import sys
 from ..record import Record
 from ..system import procfs
 from ..text import counted, whole_number
+from . import openmp
 from .catalog import LIBRARIES, Library
 
 TYPE_CHECKING = False
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
-NATIVE_POOL_HINTS = ("blas", "blis", "mkl", "libgomp", "libiomp", "libomp")
+# Builds of OpenBLAS rename their functions, so that several can load side by side.
+RENAMINGS = [(front, back) for front in ("", "scipy_") for back in ("", "64_", "_64")]
 
 
 class Pool(Record):
     name: str
+    path: str = ""
     read: Callable[[], int]
     write: Callable[[int], object]
     most: int = sys.maxsize
@@ -39,43 +42,66 @@ def pool_of(library: Library, module: Any) -> Pool:
     )
 
 
-def native_pools() -> list[Pool]:
-    """Return the BLAS and OpenMP pools. threadpoolctl is slow to import, so look first."""
-    libraries = procfs.loaded_libraries()
-    if libraries:
-        if not any(
-            hint in path.rpartition("/")[2] for path in libraries for hint in NATIVE_POOL_HINTS
-        ):
-            return []
-    elif not {"numpy", "torch"}.intersection(sys.modules):
+def native_pool(library: Library, path: str) -> Pool:
+    """Call the library itself. threadpoolctl may be missing in the job's Python, is slow to load
+    in each worker, and would lock the job's other threads out of OpenBLAS.
+    """
+    import ctypes
+
+    loaded = openmp.open_loaded(path)
+    names = ([f"{front}{name}{back}" for name in library.pool] for front, back in RENAMINGS)
+    read, write = (
+        loaded[name] for name in next((n for n in names if hasattr(loaded, n[0])), library.pool)
+    )
+    write.argtypes = [ctypes.c_long]
+    is_threaded_by_openmp = library.uses_openmp or hasattr(loaded, "omp_get_max_threads")
+    return Pool(
+        name=library.name, path=path, read=read, write=write, uses_openmp=is_threaded_by_openmp
+    )
+
+
+def pools_without_proc() -> list[Pool]:
+    if not {"numpy", "torch"}.intersection(sys.modules):
         return []
     from threadpoolctl import ThreadpoolController
 
     return [
         Pool(
-            name=library.prefix,
-            read=library.get_num_threads,
-            write=library.set_num_threads,
-            uses_openmp=library.user_api == "openmp",
+            name=each.internal_api,
+            path=each.filepath,
+            read=each.get_num_threads,
+            write=each.set_num_threads,
+            uses_openmp=each.user_api == "openmp",
         )
-        for library in ThreadpoolController().lib_controllers
+        for each in ThreadpoolController().lib_controllers
     ]
 
 
 def loaded_pools(troubles: list[str]) -> list[Pool]:
     """Return the pools in the order to set them."""
-    pools = []
+    paths = procfs.loaded_libraries()
+    if clashing := openmp.clashing(openmp.runtimes_among(paths)):
+        names = " and ".join(path.rpartition("/")[2] for path in clashing)
+        troubles.append(
+            f"{names} are both loaded, and starting the second would abort: they are left alone"
+        )
+    files = {path: path.rpartition("/")[2] for path in paths if path not in clashing}
+    pools: list[Pool] = []
     for library in LIBRARIES:
-        if library.pool and (module := sys.modules.get(library.module)) is not None:
-            try:
+        try:
+            if library.native:
+                pools += (
+                    native_pool(library, p) for p in files if files[p].startswith(library.native)
+                )
+            elif library.pool and (module := sys.modules.get(library.module)) is not None:
                 pools.append(pool_of(library, module))
-            except AttributeError:  # still being imported, or a stranger of the same name
-                continue
+        except (AttributeError, OSError):  # still loading, or a stranger of that name
+            continue
     try:
-        pools += native_pools()
+        return pools if paths else pools + pools_without_proc()
     except Exception as error:
         troubles.append(f"cannot resize the BLAS and OpenMP pools: {error}")
-    return pools
+        return pools
 
 
 def resize(choose: Callable[[Pool, int], int], troubles: list[str]) -> list[tuple[Pool, int]]:

@@ -1,12 +1,18 @@
 """torch: the workers of a DataLoader."""
 
-from typing import Any
+from __future__ import annotations
 
-from .patching import Job, wrap
+from .patching import around
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .patching import Job, Steps
 
 
 def size_loader_workers(module: Any, job: Job) -> None:
-    @wrap(module, "_worker_loop")
-    def worker_loop(original: Any, *arguments: Any, **keywords: Any) -> Any:
+    @around(module, "_worker_loop")
+    def worker_loop(*_: Any, **__: Any) -> Steps:
         job.start_loader()
-        return original(*arguments, **keywords)
+        yield None

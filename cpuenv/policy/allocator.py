@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 ADDED = "_CPUENV_MALLOC"  # what cpuenv put in the two lists below, so that it can take it out
 TUNABLES, PRELOAD = "GLIBC_TUNABLES", "LD_PRELOAD"
 TORCH_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
-AUTO_LIBRARIES = ("tcmalloc",)
 ALLOCATOR_NAMES = ("malloc", "libasan", "libtsan", "liblsan", "libhoard", "libscudo")
 GLIBC_SETTINGS = {
     "mmap_threshold": 32 << 20,  # more fragments the heap, and glibc before 2.35 rejects it
@@ -73,6 +72,10 @@ def other_allocator(libraries: list[str]) -> str | None:
     )
 
 
+def refuses_huge_pages(environ: Mapping[str, str]) -> bool:
+    return "0" in (environ.get(n, "").strip() for n in ("NUMPY_MADVISE_HUGEPAGE", TORCH_HUGE_PAGES))
+
+
 def glibc_settings(own: Mapping[str, str]) -> dict[str, int]:
     """Return our settings, less those that the user has made."""
     taken = {
@@ -85,7 +88,7 @@ def glibc_settings(own: Mapping[str, str]) -> dict[str, int]:
 def tune_glibc(software: Software, own: Mapping[str, str]) -> dict[str, str]:
     settings, version = glibc_settings(own), software.glibc or ()
     env = {}
-    if software.huge_pages_on_request:
+    if software.huge_pages_on_request and not refuses_huge_pages(own):
         if version >= FIRST_WITH_HUGETLB and "glibc.malloc.hugetlb" not in own.get(TUNABLES, ""):
             settings["hugetlb"] = 1
         if (version < FIRST_WITH_HUGETLB or software.is_running) and TORCH_HUGE_PAGES not in own:
@@ -121,18 +124,13 @@ def choose(wish: str, software: Software, own: Mapping[str, str], notes: Notes) 
     if other := other_allocator(entries(own, PRELOAD)) or software.linked_allocator:
         tell(f"{other}, which the command already uses, is left as it is")
         return {}
-    tunes_glibc = "glibc.malloc" in own.get(TUNABLES, "") or any(
-        name.startswith("MALLOC_") and name != "MALLOC_CONF" for name in own
-    )
-    for name in (() if tunes_glibc else AUTO_LIBRARIES) if wish == "auto" else {wish} - {"glibc"}:
-        if name in software.libraries:
-            tell(f"{name} is preloaded (--malloc system turns that off)")
-            return preload(name, software.libraries[name], own)
-        obstacle = software.obstacles.get(name, "it is not installed")
-        if wish == name:
-            notes.add(f"{name} is not used: {obstacle}", WARNING)
-        elif name in software.obstacles:
-            notes.add(f"{name} is not used: {obstacle}")
+    if wish in software.libraries:
+        tell(f"{wish} is preloaded, as asked")
+        return preload(wish, software.libraries[wish], own)
+    if wish not in ("auto", "glibc"):
+        notes.add(
+            f"{wish} is not used: {software.obstacles.get(wish, 'it is not installed')}", WARNING
+        )
     if software.glibc is None:
         tell("left as it is, because the command does not use glibc")
         return {}

@@ -50,7 +50,9 @@ def fair_share(machine: Machine, request: Request, cpus: list[int]) -> int:
     """One trainer's part of `cpus`, within the quota."""
     shares = [countable(machine, request, cpus) // (request.sharers or request.trainers)]
     shares += (
-        int(limit) // request.trainers for limit in (machine.quota, request.ceiling) if limit
+        int(limit) // request.trainers
+        for limit in (machine.quota, request.ceiling, request.grant)
+        if limit
     )
     return max(1, min(shares))
 
@@ -98,6 +100,8 @@ def count_threads(machine: Machine, request: Request, cpus: list[int], notes: No
         supply = f"a share of {counted(request.ceiling, 'CPU')}"
     elif machine.quota and machine.quota < units:
         supply, kind = f"a cgroup quota of {machine.quota:g} on {supply}", SURPRISE
+    elif request.grant and request.grant < units:
+        supply = f"a grant of {counted(request.grant, 'CPU')}"
     threads = max(1, threads - request.loaders)
     less = f", less {request.loaders} each for data loading" if request.loaders else ""
     notes.add(f"{counted(threads, 'thread')} a trainer: {supply} for {among}{less}", kind)

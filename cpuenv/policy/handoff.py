@@ -15,6 +15,8 @@ FORMAT = "1"
 EXPORT: "Final" = "export"
 RUN: "Final" = "run"
 APPLY: "Final" = "apply"
+JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_SLOT", "NSLOTS")
+NO = ("off", "0", "no", "false")
 MAX_SEATS_LENGTH = 16_000  # the kernel limits a variable's size; without seats, ranks plan anew
 
 
@@ -47,7 +49,11 @@ class Handoff:
         self.maker = text["maker"]
         self.owner = int(text.get("owner", 0))  # the trainer's pid, as opposed to its children's
         self.claimer = int(text.get("claimer", 0))
-        self.threads = int(text.get("threads", 1))
+        self.threads = int(text.get("threads", 1))  # this process's budget
+        self.share = int(text.get("share", 0))  # the same, if it is not the plan's count
+        # The value of our counts that outrank OMP_NUM_THREADS. They follow the job's changes.
+        self.led = text.get("led", str(self.threads))
+        self.place = text.get("place", "")  # the machine and batch job that it was made for
         # The allowed CPUs before any pinning: planning from these again gives the same plan.
         self.base = expand(text.get("base", ""))
         self.seat = Seat(text.get("seat", "::"))
@@ -57,6 +63,16 @@ class Handoff:
         self.gpus = text.get("gpus", "")
         self.launch = text.get("launch", "")  # the mark of the launch that gave the rank
         self.binding = text.get("binding", "")  # see kmp.py; for a process alone on its seat
+
+        if self.maker != EXPORT and not (self.base and self.seat.training and self.threads > 0):
+            raise ValueError("the plan is incomplete")
+
+    def changed(self, **fields: object) -> "Handoff":
+        return Handoff({**self.fields, **fields})
+
+    def is_foreign(self, place: str, mask: "list[int]") -> bool:
+        """Whether it was made for another machine or batch job, or for other CPUs."""
+        return self.place not in ("", place) or bool(self.base and set(mask).difference(self.base))
 
     def made_mask(self, mask: "list[int]") -> bool:
         """Whether `mask` is cpuenv's doing, and not that of taskset or a launcher."""
@@ -89,6 +105,13 @@ class Launch:
         )
 
 
+class Grant:
+    """The CPUs that a scheduler gave this job on this machine, and the variable that says so."""
+
+    def __init__(self, variable: str, cpus: int) -> None:
+        self.variable, self.cpus = variable, cpus
+
+
 def read_handoff(environ: "Mapping[str, str]") -> "Handoff | None":
     """Return the inherited plan. A damaged one, or one in another format, counts as none."""
     version, *pairs = environ.get(VARIABLE, "").split("/")
@@ -108,5 +131,13 @@ def option_fields(texts: "Mapping[str, str]") -> "dict[str, str]":
     return {f"-{name}": text for name, text in texts.items()}
 
 
+def place_mark(environ: "Mapping[str, str]", host: str) -> str:
+    return " ".join([host, *(environ.get(n, "") for n in JOB_IDS)]).encode(errors="replace").hex()
+
+
+def is_switched_off(environ: "Mapping[str, str]") -> bool:
+    return environ.get("CPUENV_OFF", "").strip().lower() not in ("", *NO)
+
+
 def hook_is_on(environ: "Mapping[str, str]") -> bool:
-    return environ.get("CPUENV_HOOK", "").strip().lower() not in ("off", "0", "no", "false")
+    return environ.get("CPUENV_HOOK", "").strip().lower() not in NO and not is_switched_off(environ)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..cpulist import name_cpus
 from ..record import Record
 from ..text import counted
-from .handoff import EXPORT
+from .handoff import EXPORT, Handoff, option_fields
 from .notes import SURPRISE, WARNING
-from .request import from_text
+from .request import OPTIONS, from_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..topology.machine import Machine
-    from .handoff import Handoff, Launch
+    from .handoff import Grant, Launch
     from .notes import Notes
 
 PLACEMENT = ("trainers", "rank", "cpus", "sharers")
@@ -39,9 +39,13 @@ def inherit(
     *,
     is_retry: bool = False,
     supply: int = 0,
+    grant: Grant | None = None,
+    place: str = "",
 ) -> Estate:
     """`is_retry`: this process applied `inherited` itself. `supply`: its launcher's CPUs."""
     options, mask = dict(asked), machine.allowed
+    if inherited and inherited.is_foreign(place, mask):
+        inherited = portable(inherited)
     if launch and inherited and launch.is_placed_by(inherited):
         launch = None
     if launch and launch.size == 1 and options.get("trainers", 1) > 1:
@@ -56,7 +60,39 @@ def inherit(
     is_launchers = estate.cpus == mask and not (inherited and inherited.made_mask(mask))
     if launch and "rank" in estate.options and is_launchers and supply > len(mask):
         keep_launchers_mask(launch, mask, supply, estate.options, notes)
+    if grant and not estate.continues:
+        obey_grant(grant, machine, estate, inherited, notes)
+    if inherited and inherited.share and estate.continues and not launch and "threads" not in asked:
+        estate.options["share"] = inherited.share
     return estate
+
+
+def portable(inherited: Handoff) -> Handoff:
+    """Keep only what the user asked for that holds on any machine, as an export would."""
+    options = {
+        n: v for n, v in inherited.options.items() if n in OPTIONS and n not in ("rank", "cpus")
+    }
+    return Handoff({**option_fields(options), "maker": EXPORT})
+
+
+def obey_grant(
+    grant: Grant, machine: Machine, estate: Estate, inherited: Handoff | None, notes: Notes
+) -> None:
+    """A grant counts only where the scheduler has not narrowed the mask to it."""
+    mask = set(inherited.base if inherited and inherited.base else estate.cpus)
+    cores = sum(not mask.isdisjoint(core) for core in machine.cores)
+    # A mask that lacks only a few CPUs is the site's, which keeps those for the system.
+    is_narrowed = len(mask) < len(machine.online) and (
+        cores <= grant.cpus or 4 * len(mask) <= 3 * len(machine.online)
+    )
+    estate.options.pop("grant", None)
+    if not is_narrowed and grant.cpus < len(mask):
+        estate.options["grant"] = grant.cpus
+        notes.add(
+            f"the scheduler granted {counted(grant.cpus, 'CPU')} ({grant.variable}), but does not"
+            " confine the job to them (--threads overrides that)",
+            SURPRISE,
+        )
 
 
 def from_earlier_plan(
@@ -88,7 +124,7 @@ def from_earlier_plan(
         asked = {"trainers": inherited.trainers, **asked}
     elif holds_a_part and same_size and not is_inner_launch:
         asked = {name: value for name, value in asked.items() if name not in ("trainers", "rank")}
-    if holds_a_part and (machine.quota or earlier.get("sharers", 1) > 1):
+    if holds_a_part and (machine.quota or "grant" in earlier or earlier.get("sharers", 1) > 1):
         earlier["ceiling"] = inherited.threads
     return Estate(
         options={**without_placement(earlier), **asked},

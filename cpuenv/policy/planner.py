@@ -47,10 +47,11 @@ def make_plan(
     loader_cpus = plan_loaders(machine, request, cpus, slices, notes)
     room = min(len(whole) - len(loading) for whole, loading in zip(slices, loader_cpus))
 
+    threads = min(threads, request.share or threads)
     mask_size = len(cpus if pins else machine.allowed)
     env = variables.count_variables(readers, machine, threads, mask_size, pins, environ)
     crowding = find_crowding(machine, request, cpus, room, threads, notes)
-    unbound = "--bind is off" if request.bind == "off" else crowding
+    unbound = crowding or reason_not_to_bind(machine, request)
     env[kmp.VARIABLE] = kmp.OFF if unbound else kmp.planned(machine.hyperthreading)
     if unbound:
         notes.add(f"no thread is bound to a single CPU: {unbound}")
@@ -135,3 +136,13 @@ def find_crowding(
     if (request.sharers or 1) > 1:
         return "ranks share CPUs"
     return None
+
+
+def reason_not_to_bind(machine: Machine, request: Request) -> str | None:
+    if request.bind == "off":
+        return "--bind is off"
+    if request.grant:
+        return "other jobs of the scheduler share these CPUs"
+    if request.share:
+        return "workers share these CPUs"
+    return "the trainers are not pinned" if request.trainers > 1 and not machine.can_pin else None

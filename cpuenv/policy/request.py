@@ -105,6 +105,10 @@ class Request(Record):
     """For a rank that its launcher has bound: how many ranks share the mask."""
     ceiling: int | None = None
     """How many threads an enclosing plan leaves to all of these trainers."""
+    grant: int | None = None
+    """How many CPUs a scheduler has granted them, if it has not confined them to those."""
+    share: int | None = None
+    """For a worker: how many of its trainer's threads it may use."""
 
 
 def parse_cpus(value: Any, label: str) -> list[int]:

@@ -8,7 +8,7 @@ from .notes import SURPRISE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, MutableMapping
 
     from ..topology.machine import Machine
     from .notes import Notes
@@ -72,3 +72,17 @@ def harmful_variables(
     for name in harmful:
         notes.add(f"{name} is removed: {causes[name]}", SURPRISE)
     return harmful
+
+
+def change(
+    environ: MutableMapping[str, str], changes: Mapping[str, str | None]
+) -> dict[str, str | None]:
+    """Make the changes, and return the ones that undo them."""
+    undo = {name: environ.get(name) for name in changes if environ.get(name) != changes[name]}
+    for name in undo:
+        value = changes[name]
+        if value is None:
+            del environ[name]
+        else:
+            environ[name] = value
+    return undo

@@ -1,20 +1,23 @@
 """Time the steps of a training loop: waiting for a batch against working on it."""
 
+from __future__ import annotations
+
+import atexit
 import heapq
 import os
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, Generic, Protocol, TypeVar
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 from ..errors import say
 from ..system import procfs
 from ..text import counted, duration_text
 
-Batch = TypeVar("Batch")
 RATE_FILE = "_CPUENV_RATE_FILE"  # set by `cpuenv tune`, which reads the step rate from it
 RATE_SECONDS, FIRST_REPORT_SECONDS = 0.25, 30.0
 STALLS_KEPT, STALL_FACTOR, SHORTEST_STALL = 3, 3, 0.01
-first_loader: list[int] = []
 
 
 class StepListener(Protocol):
@@ -25,29 +28,109 @@ class StepListener(Protocol):
     def pause(self) -> None: ...
 
 
+class Watch(NamedTuple):
+    """One call of `watch` in the job's code."""
+
+    site: str
+    stand_in: Callable[[Any, Watch], Any]
+    listen: Callable[[], StepListener | None] | None = None
+
+
+class FirstLoader:
+    """Only the training loader's rate counts, and the job may make that anew for each epoch."""
+
+    site, length = "", 0
+
+    @classmethod
+    def matches(cls, site: str, length: int) -> bool:
+        if not cls.site:
+            cls.site, cls.length = site, length
+        return site == cls.site and cls.length / 2 <= length <= cls.length * 2
+
+
 def process_age() -> float | None:
     stat = procfs.stat("self")
     return time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started if stat else None
 
 
 class Pass:
-    """One pass over a loader."""
+    """One pass over a loader. It ends with the loader, or when the loop lets go of it."""
 
-    def __init__(self, loader: Iterable[Any], length: int | None) -> None:
-        self.length, self.is_first = length, not first_loader
-        first_loader[:] = first_loader or [id(loader)]
-        self.rate_file = os.environ.get(RATE_FILE) if first_loader == [id(loader)] else None
+    def __init__(self, watch: Watch, length: int | None, has_run: bool = False) -> None:
+        self.length, self.is_first, self.pid = length, not FirstLoader.site, os.getpid()
+        self.has_run = has_run  # it follows an exhausted pass, so it may well be empty
+        is_training = FirstLoader.matches(watch.site, length or 0)
+        self.rate_file = os.environ.get(RATE_FILE) if is_training else None
+        self.listener = watch.listen() if watch.listen else None
         self.start_up: float | None = None
-        self.first_wait = self.waiting = self.seconds = 0.0
-        self.steps = 0
+        self.first_wait = self.waiting = 0.0
+        self.steps, self.is_over = 0, False
         self.stalls = [(SHORTEST_STALL, 0, "")] * STALLS_KEPT
         self.told = (0, 0.0)
+        self.started = self.ended = time.perf_counter()
+        self.arrived: float | None = None
+        self.due = RATE_SECONDS if self.rate_file else FIRST_REPORT_SECONDS
+        UNFINISHED.add(self)
 
-    def note_stall(self, seconds: float, step: int, place: str) -> float:
-        """Return how long the next one must be to count."""
+    @property
+    def seconds(self) -> float:
+        return self.ended - self.started
+
+    def next_batch(self, iterator: Any) -> Any:
+        if self.arrived is not None:
+            self.end_step(time.perf_counter(), self.arrived)
+        try:
+            batch = next(iterator)
+        except StopIteration:
+            self.finish()
+            raise
+        now = time.perf_counter()
+        if not self.steps:
+            self.first_wait = now - self.started
+            self.start_up = process_age() if self.is_first else None
+            if self.listener:
+                self.listener.resume()
+            now = self.started = self.ended = time.perf_counter()
+        self.arrived = now
+        return batch
+
+    def end_step(self, now: float, arrived: float) -> None:
+        seconds, wait = now - self.ended, arrived - self.ended
+        self.steps, self.ended, self.arrived = self.steps + 1, now, None
+        self.waiting += wait
         if seconds > self.stalls[0][0]:
-            heapq.heapreplace(self.stalls, (seconds, step, place))
-        return self.stalls[0][0]
+            heapq.heappushpop(self.stalls, (wait, self.steps, "waiting for data"))
+            heapq.heappushpop(self.stalls, (now - arrived, self.steps, "in the loop"))
+        if self.listener and not self.listener.after_step(seconds):
+            self.listener = None
+        if now - self.started > self.due:
+            if self.rate_file:
+                self.tell_tuner()
+                self.due = now - self.started + RATE_SECONDS
+            else:
+                tell(self.report(" so far"))
+                self.due = float("inf")
+
+    def finish(self) -> None:
+        if self.is_over or self.pid != os.getpid():
+            return
+        self.is_over, now = True, time.perf_counter()
+        if self.arrived is not None:
+            # The loop left without asking again. Lightning does so after using its last batch,
+            # and `break` may come before any work on it.
+            usual = (self.seconds - self.waiting) / max(1, self.steps)
+            if self.steps + 1 == self.length or now - self.arrived > usual / 2:
+                is_late = self.steps and now - self.arrived > STALL_FACTOR * usual
+                self.end_step(self.arrived + usual if is_late else now, self.arrived)
+        self.tell_tuner()
+        if self.listener:
+            self.listener.pause()
+        if self.steps or not self.has_run:
+            tell(self.report())
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.finish()
 
     def tell_tuner(self) -> None:
         steps, seconds = self.steps - self.told[0], self.seconds - self.told[1]
@@ -95,72 +178,12 @@ def tell(lines: list[str]) -> None:
         say(f"watch{rank}: {line}")
 
 
-def timed(loader: Iterable[Batch], record: Pass, listener: StepListener | None) -> Iterator[Batch]:
-    clock = time.perf_counter
-    # Locals, because this loop has a budget of microseconds.
-    steps, waiting, stall = 0, 0.0, SHORTEST_STALL
-    ended = started = clock()
-    due = RATE_SECONDS if record.rate_file else FIRST_REPORT_SECONDS
-    try:
-        for batch in loader:
-            arrived = clock()
-            if not steps:
-                record.first_wait = arrived - started
-                record.start_up = process_age() if record.is_first else None
-                if listener:
-                    listener.resume()
-                ended = started = arrived = clock()
-            yield batch
-            now, wait = clock(), arrived - ended
-            steps += 1
-            waiting += wait
-            if now - ended > stall:
-                record.note_stall(wait, steps, "waiting for data")
-                stall = record.note_stall(now - arrived, steps, "in the loop")
-            if listener and not listener.after_step(now - ended):
-                listener = None
-            ended = now
-            if now - started > due:
-                record.steps, record.waiting, record.seconds = steps, waiting, now - started
-                if record.rate_file:
-                    record.tell_tuner()
-                    due = now - started + RATE_SECONDS
-                else:
-                    tell(record.report(" so far"))
-                    due = float("inf")
-    finally:
-        record.steps, record.waiting, record.seconds = steps, waiting, ended - started
-        record.tell_tuner()
-        if listener:
-            listener.pause()
-        tell(record.report())
+UNFINISHED: weakref.WeakSet[Pass] = weakref.WeakSet()
 
 
-class Watched(Generic[Batch]):
-    """Stands in for a loader: other attributes, such as `sampler`, are the loader's."""
-
-    def __init__(self, loader: Iterable[Batch], listen: Callable[[], StepListener | None]) -> None:
-        self._loader, self._listen = loader, listen
-
-    def __iter__(self) -> Iterator[Batch]:
-        try:
-            length = len(self._loader) if isinstance(self._loader, Sized) else None
-        except (TypeError, NotImplementedError, OverflowError):  # a DataLoader over a stream
-            length = None
-        return timed(self._loader, Pass(self._loader, length), self._listen())
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._loader, name)
+def finish_all() -> None:
+    for each in list(UNFINISHED):
+        each.finish()
 
 
-class SizedWatched(Watched[Batch]):
-    def __len__(self) -> int:
-        return len(self._loader)  # type: ignore[arg-type]
-
-
-def watched(loader: Iterable[Batch], listen: Callable[[], StepListener | None]) -> Watched[Batch]:
-    if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
-        raise TypeError(f"cpuenv.watch needs an iterable, not {type(loader).__name__}")
-    return (SizedWatched if isinstance(loader, Sized) else Watched)(loader, listen)
+atexit.register(finish_all)

@@ -6,7 +6,7 @@ import os
 
 from ..record import Record
 
-PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_TLS = 1, 2, 3, 7
 DT_NEEDED, DT_STRTAB = 1, 5
 
 
@@ -17,6 +17,8 @@ class Binary(Record):
     """Word size, byte order and architecture. Empty if the file is not ELF."""
     loader: str = ""
     needed: list[str] = []  # noqa: RUF012 (records are never changed)
+    thread_data: int = 0
+    """The size of its thread-local storage."""
 
 
 def read_binary(path: str) -> Binary:
@@ -37,27 +39,36 @@ def read_binary(path: str) -> Binary:
                 return Binary()
             order = "<" if header[5] == 1 else ">"
             layouts = (
-                ("32xQ14xHH", "I4xQQ8xQ", "qQ") if header[4] == 2 else ("28xI10xHH", "III4xI", "iI")
+                ("32xQ14xHH", "I4xQQ8xQQ", "qQ")
+                if header[4] == 2
+                else ("28xI10xHH", "III4xII", "iI")
             )
             table, segment, entry = (order + layout for layout in layouts)
             start, step, count = struct.unpack_from(table, header)
             segments = [
                 struct.unpack_from(segment, read(start + n * step, step)) for n in range(count)
             ]
-            loader, tags = "", []
-            for kind, offset, _, size in segments:
+            loader, tags, thread_data = "", [], 0
+            for kind, offset, _, size, in_memory in segments:
                 if kind == PT_INTERP:
                     loader = string(offset)
+                elif kind == PT_TLS:
+                    thread_data = in_memory
                 elif kind == PT_DYNAMIC:
                     tags = list(struct.iter_unpack(entry, read(offset, size)))
             names = dict(tags).get(DT_STRTAB, -1)
             needed = [
                 string(offset + names - address + position)
-                for kind, offset, address, size in segments
+                for kind, offset, address, size, _ in segments
                 if kind == PT_LOAD and address <= names < address + size
                 for tag, position in tags
                 if tag == DT_NEEDED
             ]
-            return Binary(kind=header[4:6] + header[18:20], loader=loader, needed=needed)
+            return Binary(
+                kind=header[4:6] + header[18:20],
+                loader=loader,
+                needed=needed,
+                thread_data=thread_data,
+            )
     except (OSError, ValueError, OverflowError, IndexError, struct.error):
         return Binary()

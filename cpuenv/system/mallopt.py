@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from ..policy.allocator import ADDED, GLIBC_SETTINGS, OLD_VARIABLES, entries
 
 TYPE_CHECKING = False
@@ -11,6 +13,8 @@ if TYPE_CHECKING:
 PARAMETERS = {"mxfast": 1, "trim_threshold": -1, "mmap_threshold": -3}
 # Once set, the thresholds never adapt again. These are the highest that they would adapt to.
 NEAREST_TO_DEFAULT = {"mxfast": 128, "trim_threshold": 64 << 20, "mmap_threshold": 32 << 20}
+AT_START = {"mxfast": 128, "trim_threshold": 128 << 10, "mmap_threshold": 128 << 10}
+PR_SET_THP_DISABLE = 41
 
 
 def planned_settings(env: Mapping[str, str]) -> list[str]:
@@ -30,3 +34,21 @@ def set_parameters(names: list[str], values: Mapping[str, int]) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         for name in names:
             mallopt(PARAMETERS[name], values[name])
+
+
+def obey_variables(overruled: list[str]) -> None:
+    """Undo tunables that outranked the job's MALLOC_ variables when this process started."""
+    values = dict(AT_START)
+    for name, variable in OLD_VARIABLES.items():
+        try:
+            values[name] = min(int(os.environ.get(variable, ""), 0), 2**31 - 1)
+        except ValueError:
+            continue
+    set_parameters([name for name in PARAMETERS if any(name in each for each in overruled)], values)
+
+
+def refuse_huge_pages() -> None:
+    """glibc cannot be told to stop asking for them, but the kernel can be told to refuse."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))

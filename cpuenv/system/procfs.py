@@ -72,3 +72,10 @@ def mask_of(thread: int) -> list[int]:
         return sorted(os.sched_getaffinity(thread))
     except (OSError, AttributeError):
         return []
+
+
+def signal_set(process: int | str, name: str) -> set[int] | None:
+    """Return a set that the status file shows, such as SigIgn or ShdPnd."""
+    after = read(process, "status").partition(f"\n{name}:".encode())[2].split(None, 1)
+    bits = int(after[0], 16) if after else None
+    return None if bits is None else {n + 1 for n in range(bits.bit_length()) if bits >> n & 1}

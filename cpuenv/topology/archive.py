@@ -2,37 +2,37 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import io
 import json
 import lzma
 import posixpath
-import tarfile
 import zlib
-from typing import IO, cast
 
 from ..errors import BadUsage, Failure
-from .root import MAX_FILE_BYTES, Root
+from . import tar
+from .root import Root
 
 MANIFEST = "cpuenv-capture.json"
 FORMAT_VERSION = 1
 MAX_LINK_HOPS = 40
+MAX_DEPTH = 40  # sysfs nests less than half as deep
+CONTENTS = {"proc", "sys", "commands", MANIFEST}
 
 
 class ArchiveRoot(Root):
-    def __init__(self, files: dict[str, bytes], links: dict[str, str]) -> None:
+    def __init__(self, files: dict[str, bytes | None], links: dict[str, str]) -> None:
         self.files, self.links = files, links
         self.folders: dict[str, set[str]] = {}
         for path in [*files, *links]:
-            while path:
+            while path and path.count("/") < MAX_DEPTH:
                 path, _, name = path.rpartition("/")
                 if name in self.folders.setdefault(path, set()):
                     break
                 self.folders[path].add(name)
+        # The machine may lie in one folder, beside a README or the `._` files of macOS.
         tops = self.folders.get("", set())
-        is_wrapped = len(tops) == 1 and not tops & {"proc", "sys", "commands", MANIFEST}
-        self.top = min(tops) if is_wrapped else ""
+        machines = [top for top in tops if self.folders.get(top, set()) & CONTENTS]
+        self.top = machines[0] if len(machines) == 1 and not tops & CONTENTS else ""
 
     def follow(self, path: str) -> str:
         done, waiting, hops = self.top, path.split("/")[::-1], 0
@@ -44,67 +44,34 @@ class ArchiveRoot(Root):
         return done
 
     def read_bytes(self, path: str) -> bytes | None:
-        return self.files.get(self.follow(path))
+        data = self.files.get(name := self.follow(path))
+        if data is None and name in self.files:
+            raise BadUsage(
+                f"the archive's {path} is over the limit of {tar.MAX_FILE >> 20} MiB a file"
+            )
+        return data
 
     def names(self, folder: str) -> list[str]:
         return list(self.folders.get(self.follow(folder), ()))
 
 
-class Unpacker:
-    """The unpacked bytes of a file, which may not pass the size limit."""
-
-    def __init__(self, file: io.BufferedReader) -> None:
-        magic, self.total = file.peek(6), 0
-        self.stream: io.BufferedIOBase = file
-        if magic.startswith(b"\x1f\x8b"):
-            self.stream = gzip.GzipFile(fileobj=file)
-        elif magic.startswith(b"\xfd7zXZ"):
-            self.stream = lzma.LZMAFile(file)  # noqa: SIM115
-        elif magic.startswith(b"BZh"):
-            self.stream = bz2.BZ2File(file)
-
-    def check_room(self, size: int) -> None:
-        if self.total + size > MAX_FILE_BYTES:
-            raise BadUsage(
-                f"the archive unpacks to more than the limit of {MAX_FILE_BYTES >> 20} MiB"
-            )
-
-    def read(self, size: int) -> bytes:
-        data = self.stream.read(size)
-        self.check_room(len(data))
-        self.total += len(data)
-        return data
-
-
-def inside(path: str, member: tarfile.TarInfo) -> str:
-    normal = posixpath.normpath(path)
+def inside(path: str, entry: str) -> str:
+    normal = posixpath.normpath(path) if "/." in path or "//" in path or path[:1] == "." else path
     if normal.startswith("/") or normal.split("/")[0] == "..":
-        raise Failure(f"the archive's entry {member.name!r} points outside its folder")
-    return normal
+        raise Failure(f"the archive's entry {entry[:200]!r} points outside its folder")
+    return normal.rstrip("/")
 
 
 def unpack(file: io.BufferedReader) -> ArchiveRoot:
-    stream, files, links = Unpacker(file), {}, {}
-    with tarfile.open(fileobj=cast("IO[bytes]", stream), mode="r|") as archive:
-        for member in archive:
-            name = inside(member.name, member)
-            stream.check_room(member.size)
-            if member.issym():
-                links[name] = inside(
-                    posixpath.join(posixpath.dirname(name), member.linkname), member
-                )
-            elif member.islnk():
-                links[name] = inside(member.linkname, member)
-            elif (
-                member.isfile() and not member.issparse() and (data := archive.extractfile(member))
-            ):
-                files[name] = data.read()
-        # tarfile takes a cut or garbled header for the end. The real end is blocks of zeros.
-        rest = archive.fileobj.read(tarfile.BLOCKSIZE) if archive.fileobj else b""
-        if rest != bytes(tarfile.BLOCKSIZE):
-            raise tarfile.ReadError("it ends early")
-    while stream.read(1 << 20):  # the checksum comes last
-        pass
+    files, links = {}, {}
+    for kind, entry, link, data in tar.entries(file):
+        name = inside(entry, entry)
+        if kind == tar.SYMBOLIC_LINK:
+            links[name] = inside(posixpath.join(posixpath.dirname(name), link), entry)
+        elif kind == tar.HARD_LINK:
+            links[name] = inside(link, entry)
+        elif kind == tar.FILE:
+            files[name] = data
     return ArchiveRoot(files, links)
 
 
@@ -118,9 +85,9 @@ def read_archive(path: str) -> ArchiveRoot:
         raise
     except PermissionError as error:
         raise Failure(f"cannot read {path!r}: {error.strerror}") from None
-    except (OSError, EOFError, ValueError, tarfile.TarError, lzma.LZMAError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error) as error:
         raise Failure(f"{path!r} is damaged or not a tar archive: {error}") from None
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, RecursionError):
         raise Failure(f"{path!r} is damaged: its {MANIFEST} gives no version") from None
     if version != FORMAT_VERSION:
         raise Failure(

@@ -100,7 +100,8 @@ class FolderRoot(LiveRoot):
         if not os.path.join(real, "").startswith(self.top):
             raise FileNotFoundError(path)
         # A pipe would block the read, and a device might never end it.
-        if not os.path.isdir(real) and not 0 < os.stat(real).st_size <= MAX_FILE_BYTES:
+        is_file = os.path.isfile(real) and os.stat(real).st_size <= MAX_FILE_BYTES
+        if not (is_file or os.path.isdir(real)):
             raise FileNotFoundError(path)
         return real
 

@@ -21,6 +21,7 @@ def place_this_process():
         # So does a search for each of these.
         name, path = "_cpuenv." + part, os.path.join(package, *part.split(".")) + ".py"
         module = sys.modules[name] = type(sys)(name)
+        module.__file__ = path
         module.__package__ = name.rpartition(".")[0]
         loader(name, path).exec_module(module)
     module.start()
@@ -39,11 +40,13 @@ def run_the_hidden_sitecustomize():
         sys.modules.setdefault("sitecustomize", this)
 
 
-if __name__ == "sitecustomize":
+# cpuenv.pth runs this file too, as _cpuenv_hook, and before PYTHONPATH's copy.
+if __name__ in ("sitecustomize", "_cpuenv_hook"):
     try:
         if sys.version_info[:2] >= (3, 8) and "_cpuenv" not in sys.modules:
             place_this_process()
     except Exception as error:
         if sys.stderr:
             sys.stderr.write("cpuenv: warning: cannot place this process: " + str(error) + "\n")
+if __name__ == "sitecustomize":
     run_the_hidden_sitecustomize()

@@ -1,0 +1,54 @@
+"""Carry out policy.choices in this process, as the job changes its variables or its mask."""
+
+from __future__ import annotations
+
+import os
+
+from ..libraries.variables import COUNT_VARIABLES, READERS
+from ..policy import choices, kmp
+from ..policy.allocator import OLD_VARIABLES, TORCH_HUGE_PAGES, TUNABLES, refuses_huge_pages
+from ..policy.handoff import read_handoff
+from ..system import mallopt
+from .state import STATE, set_variables
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+
+def changes_for(environ: Mapping[str, str]) -> dict[str, str | None]:
+    handoff = read_handoff(environ)
+    if handoff is None:
+        return {}
+    counts = choices.follow_counts(environ, handoff, READERS, STATE.chosen)
+    return {**counts, **choices.follow_allocator(environ)}
+
+
+def follow(assigned: str = "") -> None:
+    """Bring our settings in line with the job's. It has just `assigned` a variable, if given."""
+    if STATE.is_writing:
+        return
+    if assigned in COUNT_VARIABLES:
+        STATE.chosen.add(assigned)
+    overruled = choices.overruled_tunables(os.environ)
+    changes = changes_for(os.environ)
+    if not assigned and any(OLD_VARIABLES[name] in os.environ for name in OLD_VARIABLES):
+        mallopt.obey_variables(overruled)  # glibc read both at the start, and ours came first
+    if refuses_huge_pages(os.environ) and changes.keys() & {TUNABLES, TORCH_HUGE_PAGES}:
+        mallopt.refuse_huge_pages()
+    set_variables(changes)
+
+
+def set_budget(threads: int) -> None:
+    if handoff := read_handoff(os.environ):
+        changes = choices.with_budget(threads, os.environ, handoff, READERS)
+        own = STATE.chosen.difference([choices.OPENMP])
+        set_variables({name: value for name, value in changes.items() if name not in own})
+
+
+def fit_mask() -> None:
+    """Libraries that load now would have counted the narrower mask that the job has set."""
+    handoff, cpus = read_handoff(os.environ), len(os.sched_getaffinity(0))
+    if handoff and cpus < handoff.threads and "threads" not in handoff.options:
+        kmp.stop_ours(os.environ, handoff.binding)
+        set_budget(cpus)

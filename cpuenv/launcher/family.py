@@ -1,0 +1,118 @@
+"""The processes that a supervisor has started, and a guard that ends them if it is killed."""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+from ..system import procfs
+
+if TYPE_CHECKING:
+    import psutil
+
+PR_SET_PDEATHSIG = 1
+GUARD_LOOKS_EVERY = 1.0
+
+
+class Family:
+    """Knows a member by its parent or, once it is an orphan, by a variable that it inherited."""
+
+    def __init__(self) -> None:
+        self.variable = f"_CPUENV_FAMILY_{os.urandom(6).hex()}"  # its value is the rank
+        self.leaders: dict[int, int] = {}
+        self.known: dict[psutil.Process, int] = {}
+        self.strangers = set(procfs.process_ids())
+
+    def members(self) -> "dict[psutil.Process, int]":
+        """Map each living member to its rank."""
+        import psutil
+
+        from ..system.tree import is_alive
+
+        present = set(psutil.pids())
+        self.strangers &= present
+        ranks = {each.pid: rank for each, rank in self.known.items() if each.is_running()}
+        fresh = {}
+        for pid in present - self.strangers - ranks.keys():
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                fresh[process] = process.ppid()
+        self.known = {each: rank for each, rank in self.known.items() if each.pid in ranks}
+        for process in sorted(fresh, key=lambda each: each.create_time()):
+            rank = self.leaders.pop(process.pid, ranks.get(fresh[process]))
+            with contextlib.suppress(psutil.Error, ValueError):
+                if rank is None and (environ := process.environ()):
+                    # A batch job that a member submits has the variable too, but another cgroup.
+                    is_near = procfs.read(process.pid, "cgroup") == procfs.read("self", "cgroup")
+                    rank = (
+                        int(environ[self.variable])
+                        if self.variable in environ and is_near
+                        else None
+                    )
+                    self.strangers.update([process.pid] * (rank is None))
+            if rank is not None:
+                ranks[process.pid] = self.known[process] = rank
+        return {each: rank for each, rank in self.known.items() if is_alive(each.pid)}
+
+    def kill(self, ranks: set[int]) -> None:
+        """Kill these ranks' processes, also those that they start meanwhile."""
+        import psutil
+
+        killed: set[psutil.Process] = set()
+        while left := {each for each, rank in self.members().items() if rank in ranks} - killed:
+            killed |= left
+            for process in left:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+
+
+class Guard:
+    """A process that waits for the supervisor's pipe to close, as it does even on SIGKILL."""
+
+    def __init__(self, family: Family, closing: int) -> None:
+        listening, self.lifeline = os.pipe()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(self.lifeline)
+                os.close(closing)
+                os.setsid()
+                stand_guard(listening, family)
+            finally:
+                os._exit(0)
+        os.close(listening)
+
+    def release(self, rank: int) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self.lifeline, rank.to_bytes(4, "big"))
+
+    def close(self, and_kill_the_family: bool) -> None:
+        with contextlib.suppress(OSError):
+            if not and_kill_the_family and os.waitpid(self.pid, os.WNOHANG)[0] == 0:
+                os.kill(self.pid, signal.SIGKILL)
+        os.close(self.lifeline)
+        with contextlib.suppress(OSError):
+            os.waitpid(self.pid, 0)
+
+
+def stand_guard(listening: int, family: Family) -> None:
+    ranks = set(family.leaders.values())
+    while True:
+        if not select.select([listening], [], [], GUARD_LOOKS_EVERY)[0]:
+            family.members()  # to know those that wipe their environment, before they are orphans
+        elif released := os.read(listening, 4):
+            ranks.discard(int.from_bytes(released, "big"))
+        else:
+            return family.kill(ranks)
+
+
+def die_with(parent: int) -> None:
+    """Cover the case that the guard is killed along with the supervisor."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)

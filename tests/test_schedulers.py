@@ -1,0 +1,203 @@
+"""Grants without a cpuset, and plans that reach other machines."""
+
+import os
+import shutil
+import sys
+
+import pytest
+from machines import server, write
+from support import (
+    CPUENV,
+    MASK,
+    PROJECT,
+    REPORT,
+    cpuenv,
+    json_lines,
+    needs_two_cpus,
+    python,
+    reports,
+    show,
+)
+
+from cpuenv.job.program import inspect_program, locate
+from cpuenv.launcher.commands import changes_for
+
+STEP = "SLURM_JOB_ID=7 SLURM_LOCALID=1 SLURM_STEP_TASKS_PER_NODE=4"
+SECOND_OF_TWO = ["env", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2"]
+MPIRUNS = [path for path in (shutil.which("mpirun"), os.environ.get("OPEN_MPI_5")) if path]
+
+
+def variables(text):
+    return {name: value.replace("+", " ") for name, value in (w.split("=") for w in text.split())}
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("large"), server(2, 32, 2))
+
+
+@pytest.mark.parametrize(
+    ("environ", "threads"),
+    [
+        ("JOB_ID=7 NSLOTS=4", 4),
+        ("JOB_ID=7 NSLOTS=8 NHOSTS=2", 4),
+        ("PBS_JOBID=7.x NCPUS=4", 4),
+        ("PBS_JOBID=7.x PBS_NUM_PPN=4", 4),
+        ("LSB_JOBID=7 LSB_DJOB_NUMPROC=4", 4),
+        ("LSB_JOBID=7 LSB_DJOB_NUMPROC=10 LSB_MCPU_HOSTS=a+4+b+6", 4),
+        ("_CONDOR_SLOT=slot1 OMP_NUM_THREADS=4", 4),
+        ("SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=4", 4),
+        ("SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=16 SLURM_CPUS_PER_TASK=4", 16),
+        (f"{STEP} SLURM_CPUS_ON_NODE=32 SLURM_CPUS_PER_TASK=4", 4),
+        (f"{STEP} SLURM_CPUS_ON_NODE=32", 8),
+        (f"{STEP} SLURM_CPUS_PER_TASK=4 LOCAL_RANK=0 LOCAL_WORLD_SIZE=2", 2),
+        ("JOB_ID=7 NSLOTS=4 CPUENV_THREADS=9", 9),
+    ],
+)
+def test_a_grant_caps_the_count(environ, threads, large):
+    plan = show("--sysroot", large, env=variables(environ))["plan"]
+    assert (plan["threads"], plan["env"]["KMP_AFFINITY"]) == (threads, "none")
+    assert "OMP_WAIT_POLICY" not in plan["env"]
+    assert any("granted" in note for note in plan["notes"])
+
+
+@pytest.mark.parametrize(
+    ("environ", "mask", "threads"),
+    [
+        ("NSLOTS=4 NCPUS=4", range(128), 127),
+        ("JOB_ID=7 NSLOTS=x", range(128), 127),
+        ("SLURM_JOB_ID=7 SLURM_CPUS_ON_NODE=4", range(8, 16), 8),
+        ("PBS_JOBID=7 NCPUS=1", range(16, 32), 16),
+        ("PBS_JOBID=7 NCPUS=4", range(4, 128), 4),
+    ],
+)
+def test_only_a_real_grant_counts_and_only_without_confinement(environ, mask, threads, tmp_path):
+    write(tmp_path, server(2, 32, 2, mask=mask))
+    assert show("--sysroot", tmp_path, env=variables(environ))["plan"]["threads"] == threads
+
+
+@needs_two_cpus
+def test_our_own_count_is_no_grant():
+    env = {"_CONDOR_SLOT": "slot1", "OMP_NUM_THREADS": str(len(MASK))}
+    inner = [CPUENV, "run", "--trainers", "1", "--cpu0", "use"]
+    [seen] = reports(CPUENV, "run", "--trainers", "2", "--cpu0", "use", *inner, env=env)
+    assert seen["env"]["OMP_NUM_THREADS"] == str(len(MASK))
+
+
+@needs_two_cpus
+@pytest.mark.parametrize(
+    ("before", "after", "cpus", "threads"),
+    [
+        ([], f"taskset -c {MASK[1]} env SLURM_LOCALID=0", MASK[1:2], 1),
+        (["taskset", "-c", MASK[1]], f"taskset -c {MASK[0]},{MASK[1]}", MASK[:2], 2),
+        (["taskset", "-c", f"{MASK[0]},{MASK[1]}"], "env JOB_ID=7 NSLOTS=1", MASK[1:2], 1),
+    ],
+)
+def test_a_plan_is_made_anew_for_another_mask_or_batch_job(before, after, cpus, threads):
+    [seen] = reports(*before, CPUENV, "run", *after.split())
+    assert (seen["cpus"], seen["env"]["OMP_NUM_THREADS"], seen["env"]["MKL_NUM_THREADS"]) == (
+        cpus,
+        *[str(threads)] * 2,
+    )
+
+
+@needs_two_cpus
+@pytest.mark.parametrize("shell", [False, True])
+@pytest.mark.parametrize("mpirun", MPIRUNS)
+def test_one_mpi_rank_keeps_the_plans_cpus(mpirun, shell):
+    words = [mpirun, "--allow-run-as-root", "--mca", "plm_rsh_agent", "false", "-n", "1"]
+    words = ["sh", "-c", f'{" ".join(words)} "$@"', "-"] if shell else words
+    for flags, cpus in (["--cpu0", "use"], MASK), (["--cpus", MASK[1]], MASK[1:2]):
+        [seen] = reports(CPUENV, "run", *flags, *words)
+        assert (seen["cpus"], seen["env"]["OMP_NUM_THREADS"]) == (cpus, str(len(cpus)))
+
+
+@pytest.mark.parametrize(
+    ("line", "environ", "is_off"),
+    [
+        ("mpirun -n 4 x", {}, True),
+        ("mpirun -H localhost:4 x", {}, True),
+        ("mpirun --host a:2,b:2 x", {}, False),
+        ("mpirun --hostfile hosts x", {}, False),
+        ("mpirun x", {"SLURM_JOB_NUM_NODES": "2"}, False),
+        ("python x", {}, False),
+    ],
+)
+def test_mpis_binding_stays_for_ranks_on_other_machines(line, environ, is_off, tmp_path):
+    script = write(tmp_path, {"job.sh": line}) / "job.sh"
+    for command in ["sh", "-c", line], ["sh", str(script)]:
+        assert bool(changes_for(inspect_program(locate("sh")), command, environ)) == is_off
+
+
+@needs_two_cpus
+@pytest.mark.parametrize(
+    "start", [["env", "PYTHONPATH=/x", sys.executable], [sys.executable, "-I"]]
+)
+def test_the_hook_needs_no_pythonpath(start):
+    [seen] = json_lines(cpuenv("run", *SECOND_OF_TWO, *start, "-c", REPORT).stdout)
+    assert seen["cpus"] == show("--trainers", "2")["plan"]["slices"][1]
+
+
+def test_outside_a_job_nothing_of_ours_loads():
+    code = "import sys; print([name for name in sys.modules if 'cpuenv' in name and 'editable' not in name])"
+    assert (
+        python(code).stdout
+        == python(code, under=["sh", "-c", 'eval $(cpuenv export); "$@"', "-"]).stdout
+        == "[]\n"
+    )
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """Another cpuenv, in a folder with a colon, and the words that run it."""
+    shutil.copytree(PROJECT / "cpuenv", tmp_path / "a:b/cpuenv")
+    return tmp_path / "a:b"
+
+
+@needs_two_cpus
+def test_a_colon_in_the_install_path(copy):
+    [seen] = reports(sys.executable, "-m", "cpuenv", "run", *SECOND_OF_TWO, cwd=copy)
+    assert seen["cpus"] == show("--trainers", "2")["plan"]["slices"][1]
+
+
+def test_uninstalling_during_a_job_gives_at_most_warnings(tmp_path):
+    shutil.copytree(PROJECT / "cpuenv", tmp_path / "cpuenv")
+    code = f"""
+        import os, shutil
+        shutil.rmtree("{tmp_path}/cpuenv")
+        os.environ["OMP_NUM_THREADS"] = "1"
+        import joblib
+        print(joblib.Parallel(2, "multiprocessing")(joblib.delayed(abs)(n) for n in (-1, -2)))
+    """
+    done = python(code, under=[sys.executable, "-m", "cpuenv", "run", "-q"], cwd=tmp_path)
+    assert done.stdout == "[1, 2]\n"
+    assert {line[:16] for line in done.stderr.splitlines()} == {"cpuenv: warning:"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "is_reached"),
+    [
+        ("-u", {}, True),
+        ("-I", {}, True),
+        ("-W ignore -uS", {}, False),
+        ("", {"CPUENV_HOOK": "off"}, False),
+    ],
+)
+def test_the_summary_promises_only_what_the_hook_can_reach(flags, env, is_reached):
+    err = cpuenv(
+        "run", "--trainers", "2", sys.executable, *flags.split(), "-c", "''", "-S", env=env
+    ).stderr
+    assert ("take a slice each" in err, "will not run" in err) == (is_reached, not is_reached)
+
+
+def test_on_windows_ranks_do_not_bind_and_only_programs_are_found(tmp_path):
+    for name in "python", "python.bat":
+        (tmp_path / name).touch(0o755)
+    python(f"""
+        import os, sys, cpuenv
+        from cpuenv.job.program import locate
+        del os.sched_getaffinity, os.sched_setaffinity
+        assert cpuenv.plan(trainers=2, rank=1, threads=1).env["KMP_AFFINITY"] == "none"
+        sys.platform, os.environ["PATH"] = "win32", "{tmp_path}"
+        assert locate("python") == locate("python.bat") == "{tmp_path}/python.bat"
+    """)
