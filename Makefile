@@ -23,9 +23,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.dev
-	$(BIN)/python scripts/bench/compare.py build/bench.jsonl
-	$(BIN)/python scripts/bench/report.py build/bench.jsonl docs
+# make bench PART="--situations '2 trainers' --workloads mlp" prints that part, and keeps the docs.
+bench: $(VENV)/.frameworks
+	$(BIN)/python scripts/bench/compare.py build/bench.jsonl $(PART)
+	$(BIN)/python scripts/bench/report.py build/bench.jsonl $(if $(PART),,docs)
 
 bench-startup bench-doctor bench-tune: bench-%: $(VENV)/.dev
 	$(BIN)/python scripts/bench/$*.py

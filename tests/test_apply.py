@@ -222,5 +222,6 @@ def test_the_documented_way_back_from_a_rank():
         whole = cpuenv.plan()
         cpuenv.apply(trainers=2, rank=1)
         cpuenv.apply(trainers=1)
-        assert (sorted(os.sched_getaffinity(0)), torch.get_num_threads()) == (whole.cpus, whole.threads)
+        assert sorted(os.sched_getaffinity(0)) == whole.cpus
+        assert torch.get_num_threads() == whole.threads
     """)

@@ -28,7 +28,8 @@ blocks = [bytearray(1 << 20) for _ in range(480)]
 resident = lambda: int(open("/proc/self/statm").read().split()[1]) >> 8
 full = resident(); del blocks; print(480 - (full - resident()))
 """
-HUGE = "import numpy; a = numpy.ones(20_000_000); print(open('/proc/self/smaps_rollup').read().split('AnonHugePages:')[1].split()[0])"
+HUGE = "import numpy; a = numpy.ones(20_000_000); "
+HUGE += "print(open('/proc/self/smaps_rollup').read().split('AnonHugePages:')[1].split()[0])"
 MODE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
@@ -77,7 +78,8 @@ def test_a_child_forked_after_scikit_learns_team_ends():
 )
 def test_our_stronger_counts_follow_the_jobs(change, expected):
     show = "echo $MKL_NUM_THREADS $OPENBLAS_NUM_THREADS"
-    code = f"import os, subprocess; e = os.environ; {change}; subprocess.run({show!r}, shell=True, env=e)"
+    code = f"import os, subprocess; e = os.environ; {change}; "
+    code += f"subprocess.run({show!r}, shell=True, env=e)"
     assert python(code, under=RUN, env={"OPENBLAS_NUM_THREADS": "9"}).stdout.strip() == expected
 
 

@@ -189,6 +189,29 @@ def test_slurm_without_confinement(job):
 
 
 @slow
+def test_pools_inside_ranks_and_inside_pools():
+    job = f"python {JOBS}/sharing.py"
+    fresh = "cd $(mktemp -d); "
+    joblib = "python -c 'import joblib; print(joblib.effective_n_jobs(-1))'"
+    out = boot(
+        {
+            "nested": f"{fresh}cpuenv run -q -- {job} nested fork",
+            "spawn": f"{fresh}cpuenv run -q --trainers 2 --spawn -- {job} executor fork",
+            "late": f"{fresh}cpuenv run -q -- {job} ranks fork",
+            "quota": "echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; "
+            + in_cgroup("inner", cpu_max="200000 100000")
+            + f"cpuenv run -q -- {joblib}",
+        }
+    )
+    assert json.loads(out["nested"])["seen"] == [[3, 3], [3, 3]]
+    assert [each["seen"] for each in json_lines(out["spawn"])] == [[[7], [3, 3], [1] * 4, [7]]] * 2
+    assert json.loads(out["late"])["seen"] == [
+        {"cpus": cpus, "threads": 7, "pool": [3, 3]} for cpus in (ALL_BUT_0[:7], ALL_BUT_0[7:])
+    ]
+    assert out["quota"] == "2\n"
+
+
+@slow
 def test_a_denied_memory_policy_keeps_the_binding(job, tmp_path):
     deny = compile_c((JOBS / "deny_mempolicy.c").read_text(), tmp_path / "deny")
     rank = f"LD_PRELOAD={RUNTIMES['intel']} {deny} cpuenv run -q --trainers 2 --rank 1"

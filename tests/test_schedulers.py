@@ -1,5 +1,6 @@
 """Grants without a cpuset, and plans that reach other machines."""
 
+import inspect
 import os
 import shutil
 import sys
@@ -16,6 +17,7 @@ from support import (
     needs_two_cpus,
     python,
     reports,
+    run,
     show,
 )
 
@@ -139,7 +141,7 @@ def test_the_hook_needs_no_pythonpath(start):
 
 
 def test_outside_a_job_nothing_of_ours_loads():
-    code = "import sys; print([name for name in sys.modules if 'cpuenv' in name and 'editable' not in name])"
+    code = "import sys; print([n for n in sys.modules if 'cpuenv' in n and 'editable' not in n])"
     assert (
         python(code).stdout
         == python(code, under=["sh", "-c", 'eval $(cpuenv export); "$@"', "-"]).stdout
@@ -166,10 +168,11 @@ def test_uninstalling_during_a_job_gives_at_most_warnings(tmp_path):
         import os, shutil
         shutil.rmtree("{tmp_path}/cpuenv")
         os.environ["OMP_NUM_THREADS"] = "1"
-        import joblib
-        print(joblib.Parallel(2, "multiprocessing")(joblib.delayed(abs)(n) for n in (-1, -2)))
+        import multiprocessing
+        print(multiprocessing.Pool(2).map(abs, (-1, -2)))
     """
-    done = python(code, under=[sys.executable, "-m", "cpuenv", "run", "-q"], cwd=tmp_path)
+    without_cpuenv = f"{sys.base_prefix}/bin/python3", "-c", inspect.cleandoc(code)
+    done = run(sys.executable, "-m", "cpuenv", "run", "-q", *without_cpuenv, cwd=tmp_path)
     assert done.stdout == "[1, 2]\n"
     assert {line[:16] for line in done.stderr.splitlines()} == {"cpuenv: warning:"}
 

@@ -195,7 +195,8 @@ def test_tune_ends_only_what_it_started(tmp_path):
 
 @pytest.mark.parametrize("under", [SPAWN, DOCTOR, TUNE], ids=["spawn", "doctor", "tune"])
 def test_the_true_status_with_sigchld_ignored(under):
-    ignore = "import os, signal, sys; signal.signal(17, signal.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
+    ignore = "import os, signal, sys; signal.signal(17, signal.SIG_IGN); "
+    ignore += "os.execv(sys.argv[1], sys.argv[1:])"
     done = run(sys.executable, "-c", ignore, *under, "sh", "-c", "sleep 1; exit 3", status=None)
     assert done.returncode == 3 if under is SPAWN else "status 3" in done.stdout + done.stderr
     assert done.returncode

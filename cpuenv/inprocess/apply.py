@@ -15,8 +15,7 @@ from ..policy.allocator import ADDED, GLIBC_SETTINGS
 from ..policy.handoff import APPLY, hook_is_on, is_switched_off, read_handoff
 from ..policy.plan import Plan
 from ..system import mallopt, procfs
-from ..system.masks import pin_self
-from .seat import move_memory, take_seat
+from .seat import herd_workers, move_memory, take_seat
 from .startup import install_guards
 from .state import STATE, set_variables
 
@@ -72,13 +71,16 @@ def apply_here(given: Mapping[str, object]) -> tuple[AppliedPlan, list[str]]:
         applied = AppliedPlan(**setup.plan._asdict())
         if is_switched_off(os.environ):
             return applied, []
-        vars(applied)["_block"] = put_in_force(setup, troubles)
+        vars(applied)["_block"] = put_in_force(
+            setup._replace(is_final=any(given.values())), troubles
+        )
     return applied, setup.plan.warnings + troubles
 
 
 def put_in_force(setup: Setup, troubles: list[str]) -> Block:
     runtimes = openmp.runtimes_among(procfs.loaded_libraries())
     chosen, STATE.chosen = STATE.chosen, set()
+    STATE.own_sizes.clear()
     plan = setup.plan
     mask = procfs.mask_of(0) or setup.machine.allowed
     masks = {thread: procfs.mask_of(thread) for thread in procfs.thread_ids()}
@@ -137,26 +139,6 @@ def mask_before_binding(troubles: list[str]) -> list[int] | None:
             f" unset {cause}, or call apply() before the imports"
         )
     return whole
-
-
-def herd_workers(runtimes: list[str], threads: int, cpus: list[int]) -> str:
-    """Intel's and LLVM's runtimes put each new worker on the mask that they started with.
-
-    So start the workers now, and move them. Restarting the runtime with omp_pause_resource_all
-    would cure more, but the next fork then deadlocks.
-    """
-    STATE.started_on_old_mask = True
-    if "KMP_INIT_AT_FORK" not in os.environ:  # with that off, workers make a forked child hang
-        for path in runtimes:
-            try:
-                openmp.run_empty_team(path, threads)
-            except (OSError, AttributeError):
-                continue
-        pin_self(cpus)
-    return (
-        f"{os.path.basename(runtimes[0])} started before apply(), and may put new threads on the"
-        " old CPUs: call apply() before the imports, or use `cpuenv run`"
-    )
 
 
 def sizing_rule(

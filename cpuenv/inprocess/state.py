@@ -16,10 +16,14 @@ class State:
     guards_programs = False
     started_on_old_mask = False  # Intel's or LLVM's runtime started before apply()
     team_would_hang: bool | None = None  # known only if a fork guard saw this process being made
+    role: object = None  # the pid that has taken a role, and that role
     is_writing = False  # the writes to os.environ are ours
 
     def __init__(self) -> None:
         self.chosen: set[str] = set()  # the counts that the job has assigned
+        # By pool: the size that the job has set; the count that we gave, and the size it led to.
+        self.own_sizes: dict[str, int] = {}
+        self.given_sizes: dict[str, tuple[int, int]] = {}
 
 
 # On `sys`, so that the hook's copy of cpuenv and an imported one agree.

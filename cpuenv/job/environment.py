@@ -60,6 +60,15 @@ def passed_on(options: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in options.items() if name != "share"}
 
 
+def limit_of(setup: Setup) -> int | str:
+    """Rounded up, as joblib does: workers that wait for their turn cost little."""
+    request = setup.request
+    limits = [cpus for cpus in (setup.machine.quota, request.grant) if cpus]
+    if not limits:
+        return ""
+    return int(-(-min(*limits, request.ceiling or limits[0]) // request.trainers))
+
+
 def handoff_for(setup: Setup, binding: str) -> Handoff:
     inherited = setup.inherited
     is_same = inherited and setup.continues and setup.maker == APPLY
@@ -71,6 +80,8 @@ def handoff_for(setup: Setup, binding: str) -> Handoff:
             "claimer": setup.claimer or "",
             "threads": setup.plan.threads,
             "share": setup.options.get("share", ""),
+            "final": os.getppid() if setup.is_final else "",
+            "limit": limit_of(setup),
             "place": setup.place,
             "base": format_list(setup.machine.allowed),
             "seat": seat_of(setup, setup.plan.rank).text,

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-    from ..policy.handoff import Maker
+    from ..policy.handoff import Launch, Maker
     from .program import Program
 
 
@@ -42,6 +42,8 @@ class Setup(Record):
     launch: str = ""
     inherited: Handoff | None = None
     continues: bool = False
+    is_final: bool = False
+    """The job has asked for it in this process, so a pool that it works for leaves it alone."""
     claimer: int = 0
     """The pid that has claimed these CPUs, if any."""
 
@@ -71,10 +73,12 @@ def resolve(
     mask: list[int] | None = None,
     program: Program | None = None,
     ignore: tuple[str, ...] = (),
+    late: Launch | None = None,
 ) -> Setup:
     """Plan for this process. `mask` stands in for its own, where a runtime has narrowed that.
 
-    `program` is what the process will become, if it does not go on as it is.
+    `program` is what the process will become, if it does not go on as it is. `late` is a
+    rank that it was given after it had started, which its variables may not show.
     """
     environ, notes = os.environ, Notes()
     asked = {name: v for name, v in gather_options(given, environ).items() if name not in ignore}
@@ -82,19 +86,27 @@ def resolve(
     machine = machine._replace(allowed=mask or machine.allowed)
     inherited = read_handoff(environ) if sysroot is None else None
     launch, supply = find_launch(environ), 0
-    if launch and sysroot is None:
+    if launch and sysroot is None and not late:
         from .supply import launchers_cpus
 
         supply = launchers_cpus(launch, environ)
     is_retry = bool(
         inherited and maker == APPLY == inherited.maker and inherited.owner == os.getpid()
     )
-    obeyed, place, grant = launch if use_launcher else None, this_place(), None
+    obeyed, place, grant = late or (launch if use_launcher else None), this_place(), None
+    marks = [launch.mark] if launch else []
+    if inherited and not inherited.is_foreign(place, machine.allowed):
+        marks = (
+            inherited.launch.split(",") if not launch or launch.is_placed_by(inherited) else marks
+        )
+    marks += [late.mark] if late else []
     if any(name in environ for name in JOB_IDS):
         from .grants import find_grant
 
         grant = find_grant(environ, launch, has_plan=read_handoff(environ) is not None)
     facts: dict[str, Any] = {"is_retry": is_retry, "supply": supply, "grant": grant, "place": place}
+    if late and inherited and inherited.share:
+        asked["ceiling"] = inherited.share
     estate = inherit(machine, asked, obeyed, inherited, notes, **facts)
     machine, options = machine._replace(allowed=estate.cpus), estate.options
 
@@ -111,7 +123,7 @@ def resolve(
         notes=notes,
         maker=maker,
         place=place,
-        launch=launch.mark if launch else "",
+        launch=",".join(filter(None, marks)),
         inherited=inherited,
         continues=estate.continues,
         claimer=inherited.claimer if inherited and inherited.place == place else 0,

@@ -14,6 +14,7 @@ class Library:
     native: "tuple[str, ...]" = ()  # how its file's name starts; then `pool` names C functions
     uses_openmp = False
     patches: "dict[str, str]" = {}  # noqa: RUF012 (by the module that must have loaded first)
+    workers: "dict[str, str]" = {}  # noqa: RUF012 (what gives a Process its role, by its target)
     # Its variables, by when a plan sets them:
     always: "tuple[str, ...]" = ()
     by_mask: "tuple[str, ...]" = ()  # it ignores OpenMP's count, and would count the mask
@@ -33,7 +34,13 @@ class Library:
 
 # Pools are set in this order. numba's start resets OpenMP, so it goes first.
 LIBRARIES = (
-    Library("numba", module="numba", pool="numba.pool", by_mask=("NUMBA_NUM_THREADS",)),
+    Library(
+        "numba",
+        module="numba",
+        pool="numba.pool",
+        by_mask=("NUMBA_NUM_THREADS",),
+        patches={"numba.np.ufunc.parallel": "numba.start_at_the_share"},
+    ),
     Library(
         "openmp",
         native=("libgomp", "libiomp", "libomp"),
@@ -74,12 +81,7 @@ LIBRARIES = (
         pool=("get_num_threads", "set_num_threads", "MAX_THREADS"),
         outranking=("NUMEXPR_NUM_THREADS",),
     ),
-    Library(
-        "opencv",
-        module="cv2",
-        pool=("getNumThreads", "setNumThreads"),
-        by_mask=("OPENCV_FOR_THREADS_NUM",),
-    ),
+    Library("opencv", module="cv2", pool="opencv.pool", by_mask=("OPENCV_FOR_THREADS_NUM",)),
     Library("arrow", module="pyarrow", pool=("cpu_count", "set_cpu_count")),
     # The inter-op pool is left alone: it can be set only once, so the user's own call would raise.
     Library(
@@ -87,15 +89,80 @@ LIBRARIES = (
         module="torch",
         pool=("get_num_threads", "set_num_threads"),
         uses_openmp=True,
-        patches={"torch.utils.data._utils.worker": "torch.size_loader_workers"},
+        patches={"torch._inductor.config": "torch.limit_compile_workers"},
+        workers={
+            "torch.utils.data._utils.worker._worker_loop": "torch.loader_role",
+            "torch.multiprocessing.spawn._wrap": "torch.rank_role",
+        },
     ),
     Library("tokenizers", module="tokenizers", by_mask=("RAYON_NUM_THREADS",)),
     Library("polars", module="polars", by_mask=("POLARS_MAX_THREADS",)),
     Library("tensorflow", module="tensorflow", by_mask=("TF_NUM_INTRAOP_THREADS",)),
     Library("jax", module="jax", by_mask=("PJRT_NPROC",)),
     # Without a count, it pins its workers itself, outside the mask.
-    Library("onnxruntime", module="onnxruntime", by_host=("ORT_INTRA_OP_NUM_THREADS",)),
+    Library(
+        "onnxruntime",
+        module="onnxruntime",
+        by_host=("ORT_INTRA_OP_NUM_THREADS",),
+        patches={
+            "onnxruntime.capi.onnxruntime_inference_collection": "onnxruntime.default_to_the_plan"
+        },
+    ),
+    Library("lightgbm", patches={"lightgbm.sklearn": "lightgbm.default_to_the_plan"}),
+    Library("catboost", patches={"catboost.core": "catboost.default_to_the_plan"}),
     Library("subprocess", patches={"subprocess": "subprocess.follow_childs_choices"}),
     Library("accelerate", patches={"accelerate.accelerator": "accelerate.keep_watching"}),
-    Library("joblib", patches={"joblib._parallel_backends": "joblib.divide_among_workers"}),
+    Library(
+        "lightning",
+        patches={
+            f"{package}.strategies.launchers.subprocess_script": "lightning.place_ranks"
+            for package in (
+                "lightning.fabric",
+                "lightning.pytorch",
+                "lightning_fabric",
+                "pytorch_lightning",
+            )
+        },
+    ),
+    *(
+        Library(
+            package,
+            patches={
+                f"{package}.process": "multiprocessing.give_roles",
+                f"{package}.spawn": "multiprocessing.send_role_ahead",
+                f"{package}.pool": "multiprocessing.meter_pools",
+            },
+            workers={f"{package}.pool.worker": "multiprocessing.pool_role"},
+        )
+        for package in ("multiprocessing", "multiprocess")
+    ),
+    *(
+        Library(
+            name,
+            patches={module: "futures.meter_executors"},
+            workers={f"{module}._process_worker": "multiprocessing.pool_role"},
+        )
+        for name, module in (
+            ("concurrent.futures", "concurrent.futures.process"),
+            ("joblib", "joblib.externals.loky.process_executor"),
+            ("loky", "loky.process_executor"),
+        )
+    ),
+    Library(
+        "joblib",
+        patches={
+            "joblib._parallel_backends": "joblib.divide_among_workers",
+            "joblib.parallel": "joblib.announce_batches",
+            "joblib.externals.loky.backend.context": "joblib.count_granted_cpus",
+        },
+    ),
+    Library("optuna", patches={"optuna.study.study": "optuna.share_among_trials"}),
+    Library(
+        "dask",
+        patches={
+            "distributed.nanny": "dask.size_workers",
+            "distributed.worker": "dask.share_among_threads",
+        },
+    ),
+    Library("ray", patches={"ray._private.utils": "ray.size_tasks"}),
 )

@@ -3,21 +3,46 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
+from .patching import around
 from .pools import Pool
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .patching import Job, Steps
+
+
+def has_started() -> bool:
+    """Asking for the count would start the pool, which costs time and makes fork unsafe."""
+    return bool(getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", True))
 
 
 def pool(numba: Any) -> Pool:
     most = numba.config.NUMBA_NUM_THREADS
 
     def read() -> int:
-        # Asking would start the pool, which costs time and makes fork unsafe.
-        parallel = sys.modules.get("numba.np.ufunc.parallel")
-        return int(numba.get_num_threads() if getattr(parallel, "_is_initialized", True) else most)
+        return int(numba.get_num_threads() if has_started() else most)
 
     def write(threads: int) -> None:
         if threads != read():
             numba.set_num_threads(threads)
 
-    return Pool(name="numba", read=read, write=write, most=most, uses_openmp=True)
+    return Pool(
+        name="numba", read=read, write=write, most=most, uses_openmp=True, has_started=has_started
+    )
+
+
+def start_at_the_share(module: Any, job: Job) -> None:
+    at_import = job.budget()
+
+    @around(module, "_launch_threads")
+    def launch() -> Steps:
+        if (
+            not module._is_initialized
+            and (budget := job.budget())
+            and at_import == module.NUM_THREADS
+        ):
+            yield None
+            module._set_num_threads(min(budget, module.NUM_THREADS))

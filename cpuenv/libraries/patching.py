@@ -7,38 +7,66 @@ from __future__ import annotations
 
 from ..errors import warn_once
 
+# A child's role is one of these, and what follows it in a tuple.
+POOL = "pool"  # the shared memory of its pool's Meter
+WORKER = "worker"  # its threads
+LOADER = "loader"  # its threads
+RANK = "rank"  # its rank, their number, and whether torch's elastic agent starts them
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Mapping
     from typing import Any, Protocol
 
-    Steps = Generator[dict[str, Any] | None, Any, Any]
+    from .meter import Meter
+
+    Steps = Generator[tuple[tuple[Any, ...], dict[str, Any]] | None, Any, Any]
+    Role = tuple[Any, ...]
+
+    class Team(Protocol):
+        """Threads that share their maker's budget until `end`."""
+
+        meter: Meter
+
+        def expect(self, tasks: int) -> None: ...
+        def sharing(self, task: Callable[..., Any]) -> Callable[..., Any]: ...
+        def join(self) -> None: ...
+        def end(self) -> None: ...
 
     class Job(Protocol):
-        """The process that a patch runs in. inprocess/host.py provides it."""
+        """The process that a patch runs in. inprocess/host.py provides and explains it."""
 
         def budget(self) -> int | None: ...
+        def limit(self) -> int: ...
+        def cores(self) -> int: ...
+        def largest_team(self) -> int: ...
+        def own_variables(self) -> dict[str, str]: ...
         def changes_for(self, environ: Mapping[str, str]) -> dict[str, str | None]: ...
-        def start_loader(self) -> None: ...
+        def variables_for(self, threads: int, is_final: bool) -> dict[str, str]: ...
+        def prepare_for_workers(self) -> None: ...
+        def take_role(self, role: Role) -> None: ...
+        def take_share(self, threads: int, is_firm: bool = False) -> None: ...
+        def thread_team(self, size: int) -> Team | None: ...
 
 
 def around(owner: Any, name: str) -> Callable[[Callable[..., Steps]], None]:
     """Wrap `owner.name` in a generator function that takes the same arguments.
 
-    The original runs at its `yield`, which may add keywords, and gives the result. A value that
-    it returns replaces that result. If it fails, the job gets one warning and the original.
+    The original runs at its `yield`, which may give other arguments and keywords, and gets the
+    result. A value that it returns replaces that. If it fails, the job gets a warning and the
+    original.
     """
     original = getattr(owner, name)
 
     def stand_aside(error: Exception) -> None:
-        warn_once(f"the patch of {owner.__name__}.{name} stands aside", error)
+        warn_once(f"the patch of {original.__qualname__} stands aside", error)
 
     def install(patch: Callable[..., Steps]) -> None:
         def wrapper(*arguments: Any, **keywords: Any) -> Any:
             steps = None
             try:
                 started = patch(*arguments, **keywords)
-                keywords.update(next(started) or ())
+                arguments, keywords = next(started) or (arguments, keywords)
                 steps = started
             except StopIteration:
                 pass

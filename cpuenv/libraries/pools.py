@@ -26,6 +26,9 @@ class Pool(Record):
     write: Callable[[int], object]
     most: int = sys.maxsize
     uses_openmp: bool = False
+    is_shared: bool = False
+    """All of a process's threads take turns at one set of workers."""
+    has_started: Callable[[], bool] | None = None
 
 
 def pool_of(library: Library, module: Any) -> Pool:
@@ -39,6 +42,7 @@ def pool_of(library: Library, module: Any) -> Pool:
         write=write,
         most=min([*most, sys.maxsize]),
         uses_openmp=library.uses_openmp,
+        is_shared=not library.uses_openmp,
     )
 
 
@@ -102,6 +106,19 @@ def loaded_pools(troubles: list[str]) -> list[Pool]:
     except Exception as error:
         troubles.append(f"cannot resize the BLAS and OpenMP pools: {error}")
         return pools
+
+
+FOUND: dict[object, list[Pool]] = {}
+
+
+def known_pools() -> list[Pool]:
+    """The loaded pools that have started. It looks again only once something has loaded."""
+    loaded = len(sys.modules), procfs.status_field("self", "VmLib")
+    if (pools := FOUND.get(loaded)) is None:
+        pools = loaded_pools([])
+        FOUND.clear()
+        FOUND[loaded] = pools
+    return [pool for pool in pools if pool.has_started is None or pool.has_started()]
 
 
 def resize(choose: Callable[[Pool, int], int], troubles: list[str]) -> list[tuple[Pool, int]]:

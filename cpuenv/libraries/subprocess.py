@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 def follow_childs_choices(module: Any, job: Job) -> None:
     @around(module.Popen, "__init__")
-    def start(*_: Any, env: Any = None, **__: Any) -> Steps:
+    def start(*arguments: Any, env: Any = None, **more: Any) -> Steps:
         if env and (changes := job.changes_for(env)):
-            yield {"env": {name: v for name, v in {**env, **changes}.items() if v is not None}}
+            env = {name: value for name, value in {**env, **changes}.items() if value is not None}
+            yield arguments, {**more, "env": env}

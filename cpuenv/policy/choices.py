@@ -17,7 +17,9 @@ OPENMP = "OMP_NUM_THREADS"
 
 
 def is_our_count(name: str, environ: Mapping[str, str], handoff: Handoff) -> bool:
-    counts = {str(handoff.threads)} | ({handoff.led} if name != OPENMP else set())
+    if name == OPENMP:
+        return environ.get(name) == str(handoff.threads) and not handoff.is_led
+    counts = {str(handoff.threads), handoff.led}
     if name == "NUMEXPR_NUM_THREADS":
         counts |= {str(NUMEXPR_CEILING), environ.get("NUMEXPR_MAX_THREADS", "")}
     return environ.get(name) in counts
@@ -33,10 +35,18 @@ def jobs_own(environ: Mapping[str, str], handoff: Handoff, readers: Readers) -> 
 
 
 def follow_counts(
-    environ: Mapping[str, str], handoff: Handoff, readers: Readers, chosen: Collection[str] = ()
+    environ: Mapping[str, str],
+    handoff: Handoff,
+    readers: Readers,
+    chosen: Collection[str] = (),
+    is_assigned: bool = False,
 ) -> dict[str, str | None]:
-    """Make our counts that outrank OMP_NUM_THREADS follow it. `chosen` are the job's."""
-    if environ.get(OPENMP) == handoff.led:
+    """Make our counts that outrank OMP_NUM_THREADS follow it. `chosen` are the job's.
+
+    A trainer that assigns the plan's own count has mostly copied or restored it, so that is no
+    choice. In a worker it is one, or the worker might grow.
+    """
+    if environ.get(OPENMP) == handoff.led and not (is_assigned and handoff.share):
         return {}
     count = environ.get(OPENMP, "").partition(",")[0].strip()
     count = count if count.isdecimal() and count.strip("0") else ""
@@ -45,7 +55,8 @@ def follow_counts(
         for name in readers.always + readers.outranking
         if name not in (OPENMP, *chosen) and is_our_count(name, environ, handoff)
     }
-    return {**changes, VARIABLE: handoff.changed(led=count or "-").encode()}
+    is_restored = count == str(handoff.threads) and not handoff.share
+    return {**changes, VARIABLE: handoff.changed(led="" if is_restored else count or "-").encode()}
 
 
 def overruled_tunables(environ: Mapping[str, str]) -> list[str]:
@@ -73,7 +84,7 @@ def with_budget(
     threads: int, environ: Mapping[str, str], handoff: Handoff, readers: Readers
 ) -> dict[str, str | None]:
     """Give a process another count than its plan's. The job's own counts stay."""
-    is_led = environ.get(OPENMP) != str(handoff.threads)
+    is_led = handoff.is_led or environ.get(OPENMP) != str(handoff.threads)
     led = readers.always + readers.outranking
     changes: dict[str, str | None] = {
         name: str(min(threads, NUMEXPR_CEILING) if name == "NUMEXPR_NUM_THREADS" else threads)
@@ -84,5 +95,5 @@ def with_budget(
             or (name not in environ and name in readers.by_mask + readers.by_host)
         )
     }
-    shared = handoff.changed(threads=threads, share=threads, led=handoff.led if is_led else "")
+    shared = handoff.changed(threads=threads, led=handoff.led if is_led else "")
     return {**changes, VARIABLE: shared.encode()}

@@ -53,6 +53,10 @@ class Handoff:
         self.share = int(text.get("share", 0))  # the same, if it is not the plan's count
         # The value of our counts that outrank OMP_NUM_THREADS. They follow the job's changes.
         self.led = text.get("led", str(self.threads))
+        self.is_led = "led" in text
+        # The job has asked for this count, for the child of this pid: no pool may change it.
+        self.final_under = int(text.get("final", 0))
+        self.limit = int(text.get("limit", 0))  # this trainer's CPUs by a quota or a grant
         self.place = text.get("place", "")  # the machine and batch job that it was made for
         # The allowed CPUs before any pinning: planning from these again gives the same plan.
         self.base = expand(text.get("base", ""))
@@ -61,7 +65,7 @@ class Handoff:
         # GPUs that they were ordered for.
         self.seats = text["seats"].split("+") if "seats" in text else []
         self.gpus = text.get("gpus", "")
-        self.launch = text.get("launch", "")  # the mark of the launch that gave the rank
+        self.launch = text.get("launch", "")  # the marks of the launches that gave the rank
         self.binding = text.get("binding", "")  # see kmp.py; for a process alone on its seat
 
         if self.maker != EXPORT and not (self.base and self.seat.training and self.threads > 0):
@@ -98,7 +102,7 @@ class Launch:
 
     def is_placed_by(self, handoff: Handoff) -> bool:
         """Whether an ancestor, or this process, has already taken this rank's slice."""
-        return self.mark == handoff.launch or (
+        return self.mark in handoff.launch.split(",") or (
             handoff.maker != EXPORT
             and (self.rank, self.size or handoff.trainers) == (handoff.rank, handoff.trainers)
             and self.is_elastic == handoff.launch.endswith("elastic")

@@ -12,6 +12,9 @@ SET_BY_US = "_CPUENV_WAIT"
 POLICIES = {
     "sleep": {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "4"},
     "spin": {"OMP_WAIT_POLICY": "ACTIVE", "KMP_BLOCKTIME": "infinite"},
+    # OpenBLAS spins for 2 to this power of clock ticks, by default about 0.1 s. Meanwhile OpenMP
+    # or another copy of it waits for the CPUs. docs/performance.md has the measurements.
+    "brief": {"OPENBLAS_THREAD_TIMEOUT": "18"},
 }
 VARIABLES = (*POLICIES["sleep"], "GOMP_SPINCOUNT")
 
@@ -26,7 +29,11 @@ def wait_variables(
     if wish == "auto" and (users or not crowding):
         if crowding:
             notes.add(f"idle threads wait as your {users[0]} says", SURPRISE)
-        return {}, [*ours, SET_BY_US] if earlier else []
+        if "OPENBLAS_THREAD_TIMEOUT" in users:
+            return {}, [*ours, SET_BY_US] if earlier else []
+        notes.add("OpenBLAS's idle threads spin only briefly, to leave the CPUs to other pools")
+        env = {**POLICIES["brief"], SET_BY_US: "brief"}
+        return env, [name for name in ours if name not in env]
     policy = "sleep" if wish == "auto" else wish
     why = f": {crowding} (--wait spin turns that off)" if wish == "auto" else ", as asked"
     notes.add(f"idle threads {policy}{why}", SURPRISE)

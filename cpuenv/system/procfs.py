@@ -74,8 +74,13 @@ def mask_of(thread: int) -> list[int]:
         return []
 
 
+def status_field(process: int | str, name: str) -> bytes | None:
+    after = read(process, "status").partition(f"\n{name}:".encode())[2].split(None, 1)
+    return after[0] if after else None
+
+
 def signal_set(process: int | str, name: str) -> set[int] | None:
     """Return a set that the status file shows, such as SigIgn or ShdPnd."""
-    after = read(process, "status").partition(f"\n{name}:".encode())[2].split(None, 1)
-    bits = int(after[0], 16) if after else None
+    field = status_field(process, name)
+    bits = int(field, 16) if field else None
     return None if bits is None else {n + 1 for n in range(bits.bit_length()) if bits >> n & 1}

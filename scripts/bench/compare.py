@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from quota import inside, one_cpu_quota
-from rivals import DEFAULT, GLIBC, SITUATIONS, Situation, Unavailable, rival_named
-from workloads import BENCHMARKED
+from rivals import DEFAULT, SITUATIONS, Situation, Unavailable, rival_named
+from workloads import WORKLOADS
 
 TRAINER = str(Path(__file__).with_name("trainer.py"))
-LONG_RUN = 10
+LONG_RUN = 5
 Result = dict[str, Any]
 
 
@@ -94,15 +94,15 @@ def compare(title: str, situation: Situation, given: argparse.Namespace) -> Iter
                 teams[rival] = stack.enter_context(started(rival, situation.trainers, group))
             except Unavailable as why:
                 yield {"rival": rival, "skipped": str(why)}
-        workloads = given.workloads or situation.workloads or BENCHMARKED
+        workloads = given.workloads or situation.workloads
         for round_ in range(given.rounds):
             print(f"{title}: round {round_ + 1} of {given.rounds}", file=sys.stderr, flush=True)
             for workload in workloads:
                 for rival in random.sample(list(teams), len(teams)):
                     measured = teams[rival].measure(workload, given.seconds)
-                    yield {"rival": rival, "workload": workload, **measured}
+                    yield {"rival": rival, "workload": workload, "round": round_, **measured}
         if title == "2 trainers":
-            for rival in teams.keys() & {DEFAULT, GLIBC}:
+            for rival in teams.keys() & {DEFAULT}:
                 for workload in workloads:
                     measured = teams[rival].measure(workload, given.seconds * LONG_RUN)
                     yield {"rival": rival, "workload": workload, "long": True, **measured}
@@ -116,7 +116,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a measurement")
     parser.add_argument("--situations", nargs="+", choices=SITUATIONS, default=list(SITUATIONS))
-    parser.add_argument("--workloads", nargs="+")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, to remove the cgroup
     given.output.parent.mkdir(parents=True, exist_ok=True)

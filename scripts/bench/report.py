@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import fmean, geometric_mean, median
 from typing import Any
 
-from rivals import DEFAULT, GLIBC, NONE, RIVALS, SITUATIONS, TORCHRUN
+from rivals import DEFAULT, NONE, RIVALS, SITUATIONS, TORCHRUN
+from scipy import stats
 
-NOT_TORCH = ("numpy", "sklearn")
+NOT_AVERAGED = ("numpy", "sklearn")  # they would swamp the torch workloads beside them
 Result = dict[str, Any]
 
 
@@ -30,31 +32,41 @@ class Situation:
     def typical(self, rival: str, workload: str, key: str = "rate") -> float:
         return float(median(run[key] for run in self.runs[rival, workload]))
 
-    def ratio(self, rival: str, workload: str, key: str = "rate") -> float:
+    def ratio(self, rival: str, workload: str, key: str) -> float:
         return self.typical(rival, workload, key) / self.typical(self.rivals[0], workload, key)
 
-    def spread(self, rival: str, workload: str) -> float:
-        rates = [run["rate"] for run in self.runs[rival, workload]]
-        return float((max(rates) - min(rates)) / 2 / median(rates))
+    def paired(self, rival: str, workloads: list[str], base: str) -> tuple[float, float, float]:
+        """The geometric mean of each round's ratio, and the ends of its 95% interval."""
+        by_workload = (
+            [a["rate"] / b["rate"] for a, b in zip(self.runs[rival, name], self.runs[base, name])]
+            for name in workloads
+        )
+        logs = [math.log(geometric_mean(ratios)) for ratios in zip(*by_workload)]
+        margin = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
+        return math.exp(fmean(logs)), math.exp(fmean(logs) - margin), math.exp(fmean(logs) + margin)
+
+    def cell(self, rival: str, workloads: list[str], base: str = "") -> str:
+        return "{:.2f} ({:.2f}-{:.2f})".format(
+            *self.paired(rival, workloads, base or self.rivals[0])
+        )
+
+    @property
+    def averaged(self) -> list[str]:
+        return [name for name in self.workloads if name not in NOT_AVERAGED] or self.workloads
 
     def mean(self, rival: str) -> float:
-        torch = (workload for workload in self.workloads if workload not in NOT_TORCH)
-        return geometric_mean(self.ratio(rival, workload) for workload in torch)
+        return self.paired(rival, self.averaged, self.rivals[0])[0]
 
     def speed_table(self) -> list[str]:
-        rows = [["Workload", f"{self.rivals[0]} (steps/s)", *self.measured[1:]]]
+        others = self.measured[1:]
+        rows = [["Workload", f"{self.rivals[0]} (steps/s)", *others]]
         for name in self.workloads:
-            cells = [
-                f"{self.ratio(rival, name):.2f} ±{self.spread(rival, name):.0%}"
-                for rival in self.measured
-            ]
-            base = (
-                f"{self.typical(self.rivals[0], name):.1f} ±{self.spread(self.rivals[0], name):.0%}"
-            )
-            rows.append([name, base, *cells[1:]])
-        rows.append(
-            ["**torch, geometric mean**", *(f"**{self.mean(r):.2f}**" for r in self.measured)]
-        )
+            base = f"{self.typical(self.rivals[0], name):.1f}"
+            rows.append([name, base, *(self.cell(rival, [name]) for rival in others)])
+        rows.append(["**geometric mean**", "", *(self.cell(r, self.averaged) for r in others)])
+        if DEFAULT in others:
+            against = (self.cell(DEFAULT, self.averaged, r) * (r != DEFAULT) for r in self.measured)
+            rows.append(["**cpuenv against it**", *against])
         worst = (
             max(self.ratio(r, name, "peak_mib") for name in self.workloads) for r in self.measured
         )
@@ -69,7 +81,7 @@ class Situation:
         ]
 
     def profile_table(self) -> list[str]:
-        rivals = [rival for rival in (TORCHRUN, GLIBC, DEFAULT) if rival in self.measured]
+        rivals = [rival for rival in (TORCHRUN, DEFAULT) if rival in self.measured]
         rows = [["Workload", *rivals]]
         for name in self.workloads:
             cells = []
@@ -82,7 +94,7 @@ class Situation:
                 later = f" ({long['peak_mib']:.0f})" if long else ""
                 cells.append(f"{faults:,.0f} / {kernel:.0%} / {peak:.0f}{later}")
             rows.append([name, *cells])
-        legend = "Page faults a step / time in the kernel / peak MiB (in a run ten times as long)."
+        legend = "Page faults a step / time in the kernel / peak MiB (in a run five times as long)."
         return [f"## Profile of {self.title}", "", legend, "", *table(rows)]
 
 
@@ -95,7 +107,7 @@ def draw(situations: list[Situation], path: Path) -> None:
     from matplotlib.figure import Figure
 
     shown = [each for each in situations if each.rivals[0] == NONE and each.measured]
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
     axes = figure.subplots()
     colours = "#c8c8c8", "#e69f00", "#d9b3cc", "#aa4499", "#0072b2", "#56b4e9"
     for rival, colour in zip(RIVALS, colours):
@@ -118,7 +130,9 @@ def draw(situations: list[Situation], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    parser.add_argument("folder", type=Path, help="where to write benchmark.md and benchmark.png")
+    parser.add_argument(
+        "folder", type=Path, nargs="?", help="where to write benchmark.md and benchmark.png"
+    )
     given = parser.parse_args()
     by_title = defaultdict(list)
     for result in map(json.loads, given.results.read_text().splitlines()):
@@ -128,14 +142,16 @@ def main() -> None:
         "# Benchmark results",
         "",
         "`make bench` writes this page. [Performance](performance.md) has the method and hardware.",
-        "Cells are median throughput against the first column, with half the range of the rounds.",
+        "A cell is throughput against the first column: the geometric mean of the rounds' ratios,",
+        "with its 95% interval. Means leave out the workloads `numpy` and `sklearn`.",
         "",
     ]
     for situation in situations:
         lines += situation.speed_table()
         lines += situation.profile_table() if situation.long else []
-    (given.folder / "benchmark.md").write_text("\n".join(lines))
-    draw(situations, given.folder / "benchmark.png")
+    if given.folder:
+        (given.folder / "benchmark.md").write_text("\n".join(lines))
+        draw(situations, given.folder / "benchmark.png")
     print("\n".join(lines))
 
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from workloads import BENCHMARKED, FIGHTING, TREES
+
 PYTHON = sys.executable
 Rival = Callable[[int, Path], list[list[str]]]
 """Given the trainers and a scratch folder, the commands that a script's path is appended to."""
@@ -55,14 +57,13 @@ def cpuenv(flags: str = "") -> Rival:
 
 
 NONE, TORCHRUN, BARE, EQUIPPED = "no launcher", "torchrun", "run_cpu", "run_cpu, equipped"
-DEFAULT, GLIBC = "cpuenv", "cpuenv, no library"
+DEFAULT = "cpuenv"
 RIVALS: dict[str, Rival] = {
     NONE: no_launcher,
     TORCHRUN: torchrun,
     BARE: bare_run_cpu,
     EQUIPPED: equipped_run_cpu,
     DEFAULT: cpuenv(),
-    GLIBC: cpuenv("--malloc glibc"),
 }
 
 
@@ -70,24 +71,36 @@ RIVALS: dict[str, Rival] = {
 class Situation:
     trainers: int
     rivals: tuple[str, ...]
-    """The first is the baseline. A name that starts with `--` is cpuenv with those flags."""
+    """The first is the baseline. A name that starts with `--` is cpuenv with those flags, and one
+    with `=` is cpuenv with that variable."""
     quota: bool = False
-    workloads: tuple[str, ...] | None = None
+    workloads: tuple[str, ...] = BENCHMARKED
 
 
 def rival_named(name: str) -> Rival:
+    if "=" in name:
+        return lambda *given: [["env", name, *words] for words in cpuenv()(*given)]
     return cpuenv(name) if name.startswith("--") else RIVALS[name]
 
 
+MAIN = (NONE, TORCHRUN, EQUIPPED, DEFAULT)
 FEW = ("dssm", "mlp", "sklearn")
 SITUATIONS = {
-    "1 trainer": Situation(1, (*RIVALS, "--cpu0 avoid")),
-    "2 trainers": Situation(2, tuple(RIVALS)),
-    "4 trainers": Situation(4, (NONE, TORCHRUN, BARE, EQUIPPED, DEFAULT)),
-    "1 trainer, quota": Situation(1, (NONE, TORCHRUN, EQUIPPED, DEFAULT), quota=True),
-    "2 trainers, quota": Situation(2, (NONE, TORCHRUN, DEFAULT), quota=True),
+    "pools that fight": Situation(1, MAIN, workloads=FIGHTING),
+    "workers and ranks": Situation(1, MAIN, workloads=TREES),
+    "1 trainer": Situation(1, (*MAIN, "--cpu0 avoid")),
+    "2 trainers": Situation(2, (*RIVALS, "--malloc tcmalloc")),
+    "4 trainers": Situation(4, (NONE, TORCHRUN, BARE, EQUIPPED, DEFAULT), workloads=FEW[:2]),
+    "1 trainer, quota": Situation(1, MAIN, quota=True, workloads=FEW),
     "allocators, 2 trainers": Situation(
-        2, tuple(f"--malloc {name}" for name in ("system", "glibc", "tcmalloc", "jemalloc"))
+        2,
+        tuple(f"--malloc {name}" for name in ("system", "glibc", "tcmalloc", "jemalloc")),
+        workloads=("dssm", "conv", "bn-215857x64"),
+    ),
+    "OpenBLAS's spin": Situation(
+        1,
+        tuple(f"OPENBLAS_THREAD_TIMEOUT={power}" for power in (28, 22, 20, 18, 16, 4)),
+        workloads=(*FIGHTING[:4], "numpy-alone"),
     ),
     "waiting, own CPUs": Situation(1, (DEFAULT, "--wait sleep"), workloads=FEW),
     "waiting, shared CPUs": Situation(

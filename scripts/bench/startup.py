@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import statistics
 import subprocess
@@ -18,6 +19,20 @@ sys.path.insert(0, str(PROJECT / "tests"))
 from machines import server, write  # noqa: E402
 
 ROUNDS = 60
+TINY_JOB = """
+import concurrent.futures, multiprocessing, time
+with {pool}(2) as pool:
+    started = time.perf_counter()
+    {task}
+    print((time.perf_counter() - started) / 3000)
+"""
+EXECUTOR = "concurrent.futures.ProcessPoolExecutor"
+TINY_TASKS = {
+    "Pool.map": ("multiprocessing.Pool", "pool.map(abs, range(3000), 1)"),
+    "Pool.apply": ("multiprocessing.Pool", "[pool.apply(abs, [n]) for n in range(3000)]"),
+    "Executor.map": (EXECUTOR, "list(pool.map(abs, range(3000)))"),
+    "Executor.submit": (EXECUTOR, "[pool.submit(abs, n).result() for n in range(3000)]"),
+}
 Command = tuple[list[str], dict[str, str]]
 
 
@@ -56,20 +71,37 @@ def time_hook(programs: Path) -> None:
     python = str(programs / "python")
     run = [str(programs / "cpuenv"), "run", "-q", "--trainers"]
     ranked = ["env", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2"]
+    [site] = programs.parent.glob("lib/*/site-packages")
+    # These files run in the order of their names, and the last part of the hook before -c.
+    (site / "cpuenu.pth").write_text("import sys, time; sys.began = time.perf_counter()\n")
+    (site / "cpuenw.pth").write_text("import sys, time; sys.paused = time.perf_counter()\n")
+    timed = [python, "-X", "importtime", "-c", "import sys; print(sys.paused - sys.began)"]
     for name, words in {
-        "in the trainer": [*run, "1", python],
-        "in a child": [*run, "1", "timeout", "60", python],
-        "in a ranked child": [*run, "2", *ranked, python],
-        "in a rank that plans anew": [*run, "1", *ranked, python],
+        "outside a cpuenv job": [],
+        "in the trainer": [*run, "1"],
+        "in a child": [*run, "1", "timeout", "60"],
+        "in a ranked child": [*run, "2", *ranked],
+        "in a rank that plans anew": [*run, "1", *ranked],
     }.items():
-        micros = []
+        seconds = []
         for _ in range(ROUNDS):
-            timed = [*words, "-X", "importtime", "-c", "pass"]
-            lines = subprocess.run(
-                timed, cwd="/", capture_output=True, text=True
-            ).stderr.splitlines()
-            micros.append(max(int(line.split("|")[1]) for line in lines if "sitecustomize" in line))
-        print(f"hook {name:29}{statistics.median(micros) / 1e3:7.1f} ms")
+            done = subprocess.run([*words, *timed], cwd="/", capture_output=True, text=True)
+            lines = (line for line in done.stderr.splitlines() if words and "sitecustomize" in line)
+            micros = max((int(line.split("|")[1]) for line in lines), default=0)
+            seconds.append(float(done.stdout) + micros / 1e6)
+        print(f"hook {name:29}{statistics.median(seconds) * 1e3:7.2f} ms")
+
+
+def time_sharing(programs: Path) -> None:
+    run = [str(programs / "cpuenv"), "run", "-q", str(programs / "python"), "-c"]
+    for name, (pool, task) in TINY_TASKS.items():
+        code = TINY_JOB.format(pool=pool, task=task)
+        seconds: dict[str, list[float]] = {"on": [], "off": []}
+        for _, hook in itertools.product(range(9), seconds):
+            environ = {**os.environ, "CPUENV_HOOK": hook}
+            seconds[hook].append(float(subprocess.check_output([*run, code], env=environ, cwd="/")))
+        on, off = (statistics.median(each) * 1e6 for each in seconds.values())
+        print(f"sharing, {name:25}{on - off:7.1f} us a task, on {off:.0f}")
 
 
 def time_growth(folder: Path) -> None:
@@ -101,6 +133,7 @@ def main() -> None:
         programs = install(Path(folder, "env"))
         time_start_up(programs)
         time_hook(programs)
+        time_sharing(programs)
         time_growth(Path(folder))
 
 

@@ -15,7 +15,11 @@ import sys
 from pathlib import Path
 
 # Imported before the fork: each takes longer than a measurement.
+import lightgbm  # noqa: F401
+import lightning  # noqa: F401
 import models  # noqa: F401
+import optuna  # noqa: F401
+import sklearn.cluster
 import sklearn.ensemble  # noqa: F401
 import torch._dynamo  # noqa: F401
 from workloads import WORKLOADS, Step, run_for

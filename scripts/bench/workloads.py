@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 
+import jobs
 import numpy
 
 Step = Callable[[], object]
@@ -49,7 +50,10 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "sklearn": sklearn_job,
     "tiny": with_torch("tiny"),
 }
-BENCHMARKED = [name for name in WORKLOADS if name != "tiny"]
+BENCHMARKED = tuple(name for name in WORKLOADS if name != "tiny")
+FIGHTING = ("kmeans", "logistic", "numpy-scipy", "numpy-torch", "busy-pool")
+TREES = ("one-task", "search", "lightning", "heavy-loader", "numpy-alone", "boosting")
+WORKLOADS |= {name: getattr(jobs, name.replace("-", "_")) for name in FIGHTING + TREES}
 
 
 def run_for(step: Step, seconds: float) -> tuple[int, float]:

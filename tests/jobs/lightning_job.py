@@ -1,4 +1,4 @@
-"""Train with two ranks, and print what each saw. Usage: trainer|fabric STRATEGY [watch]"""
+"""Train with two ranks, and print what each saw. Usage: trainer|fabric STRATEGY [watch|apply]"""
 
 import json
 import logging
@@ -51,6 +51,8 @@ def with_fabric(fabric):
 
 
 if __name__ == "__main__":
+    if "apply" in sys.argv:
+        cpuenv.apply()
     logging.disable(logging.INFO)
     lightning.seed_everything(0, verbose=False)
     how = {"accelerator": "cpu", "devices": 2, "strategy": STRATEGY}

@@ -1,0 +1,120 @@
+"""Jobs with several pools, workers or ranks. Each builder returns a function that does one step."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy
+
+Step = Callable[[], object]
+CPUS = os.cpu_count() or 1
+
+
+def normal(*shape: int) -> numpy.ndarray:
+    return numpy.random.default_rng(0).normal(size=shape)
+
+
+def kmeans() -> Step:
+    from sklearn.cluster import KMeans
+
+    data, model = normal(5000, 50), KMeans(16, n_init=1, max_iter=20, random_state=0)
+    return lambda: model.fit(data)
+
+
+def logistic() -> Step:
+    from sklearn.linear_model import LogisticRegression
+
+    warnings.simplefilter("ignore")
+    data, model = normal(5000, 200), LogisticRegression(max_iter=15)
+    return lambda: model.fit(data, data[:, :5].argmax(axis=1))
+
+
+def numpy_scipy() -> Step:
+    from scipy.linalg import lu_factor
+
+    matrix = normal(300, 300)
+    return lambda: lu_factor(matrix @ matrix)
+
+
+def numpy_torch() -> Step:
+    from models import mlp
+
+    matrix, train = normal(300, 300), mlp()
+    return lambda: (matrix @ matrix, train())
+
+
+def products(size: int, times: int = 10) -> float:
+    matrix = normal(size, size)
+    return sum(float(numpy.tanh(matrix @ matrix)[0, 0]) for _ in range(times))
+
+
+def numpy_alone() -> Step:
+    """What a short spin could slow: one pool, with a gap after each small product."""
+    matrix = normal(200, 200)
+    return lambda: numpy.tanh(matrix @ matrix)
+
+
+def busy_pool() -> Step:
+    pool = ProcessPoolExecutor(CPUS)
+    return lambda: list(pool.map(products, [300] * 2 * CPUS))
+
+
+def one_task() -> Step:
+    pool = ProcessPoolExecutor(4 * CPUS)
+    return lambda: pool.submit(products, 1000, 2).result()
+
+
+def boosting() -> Step:
+    from lightgbm import LGBMRegressor
+
+    data = normal(20_000, 20)
+    return lambda: LGBMRegressor(n_estimators=10, verbose=-1).fit(data, data[:, 0] * data[:, 1])
+
+
+def search() -> Step:
+    import optuna
+
+    optuna.logging.disable_default_handler()
+    fit = boosting()
+    return lambda: optuna.create_study().optimize(lambda _: fit().n_iter_, 2 * CPUS, n_jobs=CPUS)
+
+
+def lightning() -> Step:
+    import lightning
+    import models
+    import torch
+    from lightning.fabric.plugins.environments import LightningEnvironment
+
+    def train(fabric: lightning.Fabric) -> None:
+        model = fabric.setup(models.perceptron())
+        optimizer, batch = torch.optim.Adam(model.parameters()), torch.randn(256, 572)
+        for _ in range(40):
+            optimizer.zero_grad()
+            fabric.backward(model(batch).square().mean())
+            optimizer.step()
+
+    logging.disable(logging.WARNING)
+    os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)  # these ranks are not torchrun's
+    os.environ.pop("MASTER_PORT", None)
+    how = {"accelerator": "cpu", "devices": 2, "strategy": "ddp_fork"}
+    return lambda: lightning.Fabric(**how, plugins=LightningEnvironment()).launch(train)
+
+
+class Augmented:
+    def __getitem__(self, index: int) -> numpy.ndarray:
+        products(200, 4)
+        return normal(64, 572).astype("f")
+
+
+def heavy_loader() -> Step:
+    import models
+    import torch
+
+    model, workers = models.perceptron(), {"sampler": itertools.count(), "num_workers": 2}
+    batches = iter(torch.utils.data.DataLoader(Augmented(), batch_size=None, **workers))
+    return models.training(model, lambda: model(next(batches)).square().mean())
