@@ -91,10 +91,10 @@ def test_numpy_and_numba_in_busy_workers_and_after_threads():
         import joblib, multiprocessing, numba, numpy, threadpoolctl
 
         def blas(_=None):
-            return threadpoolctl.threadpool_info()[0]["num_threads"]
+            return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
 
         def both(_):
-            return blas(), numba.get_num_threads()
+            return numba.get_num_threads(), blas()
 
         with multiprocessing.Pool(2) as pool:
             assert pool.map(both, range(4)) == [(1, 1)] * 4

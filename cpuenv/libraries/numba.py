@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from .patching import around
-from .pools import Pool
+from .pools import Pool, known_pools
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,10 +39,11 @@ def start_at_the_share(module: Any, job: Job) -> None:
 
     @around(module, "_launch_threads")
     def launch() -> Steps:
-        if (
-            not module._is_initialized
-            and (budget := job.budget())
-            and at_import == module.NUM_THREADS
-        ):
+        budget = None if module._is_initialized else job.budget()
+        if budget and budget < module.NUM_THREADS == at_import:
+            sizes = {each.path: each.read() for each in known_pools() if each.name == "openmp"}
             yield None
-            module._set_num_threads(min(budget, module.NUM_THREADS))
+            module._set_num_threads(budget)
+            for each in known_pools():  # its start resets OpenMP's count
+                if each.name == "openmp":
+                    each.write(sizes.get(each.path, budget))

@@ -21,7 +21,7 @@ from rivals import DEFAULT, SITUATIONS, Situation, Unavailable, rival_named
 from workloads import WORKLOADS
 
 TRAINER = str(Path(__file__).with_name("trainer.py"))
-LONG_RUN = 5
+LONG_RUN, LONGEST_TURN = 5, 180
 Result = dict[str, Any]
 
 
@@ -68,6 +68,8 @@ def started(rival: str, trainers: int, group: Path | None) -> Iterator[Team]:
                 raise Unavailable("refuses")
             with contextlib.suppress(TimeoutError):
                 links.append(stack.enter_context(server.accept()[0]))
+        for link in links:
+            link.settimeout(LONGEST_TURN)
         yield Team(links, scratch)
 
 

@@ -72,10 +72,11 @@ def time_hook(programs: Path) -> None:
     run = [str(programs / "cpuenv"), "run", "-q", "--trainers"]
     ranked = ["env", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2"]
     [site] = programs.parent.glob("lib/*/site-packages")
-    # These files run in the order of their names, and the last part of the hook before -c.
-    (site / "cpuenu.pth").write_text("import sys, time; sys.began = time.perf_counter()\n")
-    (site / "cpuenw.pth").write_text("import sys, time; sys.paused = time.perf_counter()\n")
-    timed = [python, "-X", "importtime", "-c", "import sys; print(sys.paused - sys.began)"]
+    # These files run in the order of their names, and twice in a virtual environment.
+    spent = "sys.spent = getattr(sys, 'spent', 0)"
+    (site / "cpuenu.pth").write_text(f"import sys, time; {spent} - time.perf_counter()\n")
+    (site / "cpuenw.pth").write_text(f"import sys, time; {spent} + time.perf_counter()\n")
+    timed = [python, "-X", "importtime", "-c", "import sys; print(sys.spent)"]
     for name, words in {
         "outside a cpuenv job": [],
         "in the trainer": [*run, "1"],

@@ -48,6 +48,9 @@ def measure(workload: str, folder: str, trainers: int, seconds: float) -> None:
     }
     Path(folder, f"{os.getpid()}.json").write_text(json.dumps(result))
     keep_busy_until_all(step, Path(folder), "done", trainers)
+    for worker in multiprocessing.active_children():  # a pool that is dropped at exit can hang
+        worker.kill()
+    os._exit(0)
 
 
 def main() -> None:
