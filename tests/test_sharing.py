@@ -109,6 +109,22 @@ def test_numpy_and_numba_in_busy_workers_and_after_threads():
 
 
 @needs_two_cpus
+def test_a_forked_workers_matrix_product_starts_no_team():
+    code = """
+        import multiprocessing, os, torch
+
+        def new_threads(_):
+            before = len(os.listdir("/proc/self/task"))
+            torch.ones(600, 600) @ torch.ones(600, 600)
+            return len(os.listdir("/proc/self/task")) - before
+
+        with multiprocessing.Pool(2) as pool:
+            print(pool.map(new_threads, range(2)), pool.apply(new_threads, [0]))
+    """
+    assert python(code, under=TWO_CPUS).stdout == "[0, 0] 1\n"
+
+
+@needs_two_cpus
 def test_only_a_grant_lowers_the_number_of_workers():
     code = "import joblib, os; print(joblib.effective_n_jobs(-1), os.cpu_count() > 1)"
     assert python(code, under=[*TWO_CPUS, "--threads", "1", "--cpu0", "use"]).stdout == "2 True\n"

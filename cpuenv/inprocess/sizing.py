@@ -43,6 +43,5 @@ def pools_of_the_plan(handoff: Handoff) -> list[pools.Pool]:
 def set_sizes(ours: Iterable[pools.Pool], threads: int) -> None:
     for pool in ours:
         size = 1 if pool.uses_openmp and STATE.team_would_hang else min(threads, pool.most)
-        if pool.read() != size:
-            pool.write(size)
+        pool.write(size)  # always: torch reports OpenMP's count, but its MKL has one of its own
         STATE.given_sizes[key(pool)] = threads, pool.read()
