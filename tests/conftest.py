@@ -12,7 +12,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SETTINGS = re.compile(
-    r"_?CPUENV_|OMP_|KMP_|GOMP_|MKL_|SLURM_|PBS_|LSB_|NSLOTS|_CONDOR|OPENBLAS_|THP_|NUMPY_MADV|OMPI_|LOCAL_|CUDA_|MALLOC_|GLIBC_TUNABLES|.*_THREADS$"
+    r"_?CPUENV_|OMP_|KMP_|GOMP_|MKL_|SLURM_|PBS_|LSB_|NSLOTS|_CONDOR|OPENBLAS_|THP_|NUMPY_MADV|OMPI_|LOCAL_|CUDA_|ROCR_|HIP_|MALLOC_|GLIBC_TUNABLES|.*_THREADS$"
 )
 for name in [*filter(SETTINGS.match, os.environ), "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"]:
     os.environ.pop(name, None)

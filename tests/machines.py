@@ -92,3 +92,16 @@ def write(folder, files):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text(f"{text}\n")
     return folder
+
+
+def with_gpus(nodes, files=None, models=()):
+    files = files or server(2, 8, 1)
+    for index, node in enumerate(nodes):
+        address = f"0000:{index + 1:02x}:00.0"
+        facts = {"vendor": "0x10de", "class": "0x030200", "numa_node": node}
+        facts["device"] = models[index] if models else "0x20b0"
+        files |= {f"sys/bus/pci/devices/{address}/{name}": text for name, text in facts.items()}
+        files[f"proc/driver/nvidia/gpus/{address}/information"] = (
+            f"GPU UUID: \t GPU-{index}abc\nDevice Minor: \t {index}"
+        )
+    return files

@@ -5,6 +5,7 @@ import json
 
 import pytest
 from emulated import JOBS, RUNTIMES, boot, in_cgroup, needs_emulator, quarters
+from machines import with_gpus, write
 from support import compile_c, json_lines, needs
 
 pytestmark = [pytest.mark.manycore, needs_emulator]
@@ -209,6 +210,33 @@ def test_pools_inside_ranks_and_inside_pools():
         {"cpus": cpus, "threads": 7, "pool": [3, 3]} for cpus in (ALL_BUT_0[:7], ALL_BUT_0[7:])
     ]
     assert out["quota"] == "2\n"
+
+
+@slow
+def test_ranks_beside_stand_in_gpus(job, tmp_path):
+    write(tmp_path, with_gpus([1, 1, 1, 0], {"README": "four GPUs"}))
+    mounts = "; ".join(
+        f"mount --bind {tmp_path}/{f} /{f}" for f in ("proc/driver", "sys/bus/pci/devices")
+    )
+    ranks = "for r in 0 1 2 3; do {} LOCAL_RANK=$r LOCAL_WORLD_SIZE=4 {} & done; wait"
+    own, hold = "CUDA_VISIBLE_DEVICES=$r", f"{job} >/tmp/r$r; exec sleep 900"
+    claim = f'{own} RANK=$r cpuenv run -q --trainers 4 --claim -- sh -c "{hold}" >/dev/null 2>&1 &'
+    out = boot(
+        {
+            "mount": mounts,
+            "spawn": f"cpuenv run -q --trainers 4 --spawn -- {job}",
+            "ranked": f"cpuenv run -q -- sh -c '{ranks.format('', job)}'",
+            "own": ranks.format(own, f"cpuenv run -q -- {job}"),
+            "claim": f"for r in 3 1 2 0; do {claim} until [ -s /tmp/r$r ]; do sleep 1; done;"
+            " done; cat /tmp/r?",
+        }
+    )
+    slices = [[8, 9], [10, 11], [12, 13, 14, 15], ALL_BUT_0[:7]]
+    memory = ["prefer:1"] * 3 + ["prefer:0"]
+    for name in "spawn", "ranked", "own":
+        assert [report["memory"] for report in check(out[name], slices, 2)] == memory
+    claimed = json_lines(out["claim"])
+    assert [(report["start"], report["memory"]) for report in claimed] == list(zip(slices, memory))
 
 
 @slow

@@ -5,7 +5,7 @@ import click
 from ..cpulist import name_cpus
 from ..policy.plan import Plan
 from ..text import counted
-from ..topology.machine import Machine, index_of
+from ..topology.machine import Gpu, Machine, index_of
 from .layout import WIDTH, wrapped
 
 COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")
@@ -51,7 +51,7 @@ def block(cores: list[list[int]], marks: dict[int, str], width: int) -> list[str
     return [line.rstrip() for line in lines]
 
 
-def draw_map(machine: Machine, plan: Plan) -> list[str]:
+def draw_map(machine: Machine, plan: Plan, gpus: list[tuple[Gpu, str]]) -> list[str]:
     marks, node_of = owners(machine, plan), index_of(machine.numa_nodes)
     width = 1 + max(2, len(str(machine.online[-1])), *map(len, marks.values()))
     fit = (WIDTH - MARGIN) // width
@@ -59,6 +59,10 @@ def draw_map(machine: Machine, plan: Plan) -> list[str]:
     by_node: dict[int, list[list[int]]] = {}
     for core in machine.cores:
         by_node.setdefault(node_of.get(core[0], len(machine.node_ids)), []).append(core)
+    by_home: dict[int | None, list[str]] = {}
+    for gpu, use in gpus:
+        home = node_of.get(gpu.cpus[0]) if 0 < len(gpu.cpus) < len(machine.online) else None
+        by_home.setdefault(home, []).append(wrapped(use, f"  GPU {gpu.address}: "))
     lines = []
     for position, cores in sorted(by_node.items()):
         known = position < len(machine.node_ids)
@@ -67,6 +71,9 @@ def draw_map(machine: Machine, plan: Plan) -> list[str]:
         lines.append(wrapped(f"{counted(len(cores), 'core')}, {cpus}", title, "  "))
         for start in range(0, len(cores), columns):
             lines += block(cores[start : start + columns], marks, width)
+        lines += by_home.pop(position, [])
+    if by_home:
+        lines += ["beside no node's CPUs:", *(line for rest in by_home.values() for line in rest)]
     used = {mark[-1] for mark in marks.values()}
     legend = (f"{mark} {meaning}" for mark, meaning in LEGEND.items() if mark in used)
     return [*lines, wrapped(", ".join(["one column a core", *legend]), "key: ")]

@@ -1,6 +1,7 @@
 """cpuenv show"""
 
 import json
+import os
 from collections.abc import Sized
 
 import click
@@ -9,14 +10,18 @@ from ..cpulist import name_cpus
 from ..errors import BadUsage
 from ..job.program import usual_python
 from ..job.setup import Setup, resolve, with_memory_note
+from ..policy.gpus import holding, visible_gpus
+from ..policy.locality import Geography
+from ..policy.notes import Notes
 from ..text import counted
-from ..topology.machine import Machine
+from ..topology.machine import Gpu, Machine
 from .cpumap import draw_map
 from .layout import heading, wrapped
 from .options import json_option, plan_options, sysroot_option
 from .summary import headline
 
 JSON_VERSION = 1
+MOST_RANKS_NAMED = 8
 MOST_LISTED = 2_000_000
 
 
@@ -48,7 +53,12 @@ def show(sysroot: str | None, as_json: bool, verbose: bool, **given: object) -> 
     lines = [heading("Machine"), *describe_machine(setup.machine)]
     if verbose:
         lines += describe_details(setup.machine, is_live=sysroot is None)
-    lines += ["", *draw_map(setup.machine, setup.plan), "", *describe_plan(setup)]
+    lines += [
+        "",
+        *draw_map(setup.machine, setup.plan, describe_gpus(setup)),
+        "",
+        *describe_plan(setup),
+    ]
     click.echo("\n".join(lines))
 
 
@@ -65,11 +75,25 @@ def describe_machine(machine: Machine) -> list[str]:
     lines = [", ".join(facts), f"allowed: {name_cpus(machine.allowed)}; {quota}"]
     if machine.fast_cpus != machine.online:
         lines.append(f"fast cores: {name_cpus(machine.fast_cpus)}")
-    lines += (
-        f"GPU {gpu.address}: beside {name_cpus(gpu.cpus) if gpu.cpus else 'no CPU'}"
-        for gpu in machine.gpus
-    )
     return [wrapped(line) for line in lines]
+
+
+def describe_gpus(setup: Setup) -> list[tuple[Gpu, str]]:
+    """Say of each GPU whose it is, and how far that rank's slice is from it."""
+    machine, plan = setup.machine, setup.plan
+    land, request = Geography(machine, machine.gpus), setup.request._replace(gpus="auto")
+    visible = visible_gpus(machine, os.environ, Notes())
+    held = holding(machine, request, os.environ, setup.outer_gpus, Notes())
+    users = [(rank % plan.trainers, gpu) for rank, gpu in enumerate(held.gpus)]
+    if held.own is not None or not users:
+        users = [(plan.rank or 0, gpu) for gpu in visible]
+    described = []
+    for gpu in machine.gpus:
+        ranks = [rank for rank, its in users if its is gpu][:MOST_RANKS_NAMED]
+        places = (f"rank {rank}, {land.distance(gpu, plan.slices[rank])}" for rank in ranks)
+        idle = "no rank" if gpu in visible else "not known to be this job's"
+        described.append((gpu, "; ".join(places) or idle))
+    return described
 
 
 def describe_details(machine: Machine, is_live: bool) -> list[str]:

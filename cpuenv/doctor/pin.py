@@ -46,7 +46,11 @@ def plan_for_job(pid: int, given: Mapping[str, object]) -> Setup:
     notes = Notes()
     for name in asked.keys() - options.keys():
         notes.add(f"--{name} cannot change in a running job", WARNING)
-    plan = make_plan(machine, Request(**options), {}, READERS, Software(), notes)
+    environ = procfs.environment_at_exec(pid)
+    about_gpus = {
+        name: value for name, value in environ.items() if "GPUS" in name or "DEVICE" in name
+    }
+    plan = make_plan(machine, Request(**options), about_gpus, READERS, Software(), notes)
     return Setup(machine=machine, options=options, software=Software(), plan=plan, notes=notes)
 
 

@@ -86,7 +86,7 @@ def handoff_for(setup: Setup, binding: str) -> Handoff:
             "base": format_list(setup.machine.allowed),
             "seat": seat_of(setup, setup.plan.rank).text,
             "seats": ready_seats(setup),
-            "gpus": handoff.gpus_mark(os.environ),
+            "gpus": setup.outer_gpus,
             "launch": setup.launch,
             "binding": binding,
         }

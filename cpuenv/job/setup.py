@@ -7,7 +7,16 @@ import os
 from ..errors import BadUsage
 from ..libraries.variables import READERS
 from ..policy.allocator import Software
-from ..policy.handoff import APPLY, EXPORT, JOB_IDS, RUN, Handoff, place_mark, read_handoff
+from ..policy.handoff import (
+    APPLY,
+    EXPORT,
+    JOB_IDS,
+    RUN,
+    Handoff,
+    gpus_mark,
+    place_mark,
+    read_handoff,
+)
 from ..policy.inheritance import inherit, without_placement
 from ..policy.notes import Notes
 from ..policy.plan import Plan
@@ -40,6 +49,8 @@ class Setup(Record):
     maker: Maker = RUN
     place: str = ""
     launch: str = ""
+    outer_gpus: str = ""
+    """The mark of the GPUs that all the ranks were given, if that is known."""
     inherited: Handoff | None = None
     continues: bool = False
     is_final: bool = False
@@ -56,7 +67,12 @@ class Setup(Record):
         machine, notes = self.machine._replace(allowed=cpus), Notes()
         plan = make_plan(machine, Request(**options), os.environ, READERS, self.software, notes)
         return self._replace(
-            machine=machine, options=options, plan=plan, notes=notes, continues=False
+            machine=machine,
+            options=options,
+            plan=plan,
+            notes=notes,
+            continues=False,
+            outer_gpus=gpus_mark(os.environ),
         )
 
 
@@ -74,11 +90,13 @@ def resolve(
     program: Program | None = None,
     ignore: tuple[str, ...] = (),
     late: Launch | None = None,
+    claims: bool = False,
 ) -> Setup:
     """Plan for this process. `mask` stands in for its own, where a runtime has narrowed that.
 
     `program` is what the process will become, if it does not go on as it is. `late` is a
-    rank that it was given after it had started, which its variables may not show.
+    rank that it was given after it had started, which its variables may not show. If it
+    `claims`, other jobs take the other slices.
     """
     environ, notes = os.environ, Notes()
     asked = {name: v for name, v in gather_options(given, environ).items() if name not in ignore}
@@ -115,11 +133,18 @@ def resolve(
         software = Software()
     else:
         software = software_for(program, request.malloc) if program else running_software()
+    outer = gpus_mark(environ)
+    if machine.gpus and (claims or "rank" in options) and not late:
+        from .supply import gpus_of_all_ranks
+
+        outer = "" if claims else gpus_of_all_ranks(obeyed, inherited, estate.continues, environ)
+    how: dict[str, Any] = {"pins": maker != EXPORT, "outer_gpus": outer}
     return Setup(
+        outer_gpus=outer,
         machine=machine,
         options=options,
         software=software,
-        plan=make_plan(machine, request, environ, READERS, software, notes, pins=maker != EXPORT),
+        plan=make_plan(machine, request, environ, READERS, software, notes, **how),
         notes=notes,
         maker=maker,
         place=place,
@@ -148,7 +173,7 @@ def resolve_group(given: Mapping[str, object], flag: str, program: Program) -> S
             if held.machine.quota or "grant" in held.options:
                 inner["ceiling"] = held.plan.threads
             return held.within(held.plan.slices[held.plan.rank], inner)
-    return resolve(options, use_launcher=False, program=program)
+    return resolve(options, use_launcher=False, program=program, claims=flag == "--claim")
 
 
 def with_memory_note(setup: Setup) -> Setup:

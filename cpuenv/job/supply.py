@@ -1,11 +1,11 @@
-"""Find out how many CPUs a launcher had for its ranks, which tells whether it has bound them."""
+"""Find out which CPUs and GPUs a launcher had, which tells what it has done for each rank."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
 
-from ..policy.handoff import Launch
+from ..policy.handoff import Handoff, Launch, gpus_mark
 from ..system import procfs
 from ..text import whole_number
 from ..topology.cgroups import read_cpuset
@@ -35,3 +35,16 @@ def launchers_cpus(launch: Launch, environ: Mapping[str, str]) -> int:
         # Without a cpuset, slurmstepd runs on the whole node, of which the job has only a part.
         supply = min(supply, whole_number(environ.get("SLURM_CPUS_ON_NODE")) or supply)
     return supply
+
+
+def gpus_of_all_ranks(
+    launch: Launch | None, inherited: Handoff | None, continues: bool, environ: Mapping[str, str]
+) -> str:
+    """Return the mark of the GPUs that the ranks were given together, or "" if nothing tells."""
+    own, planned = gpus_mark(environ), inherited.gpus if inherited else ""
+    if inherited and continues and inherited.rank is not None:
+        return planned
+    if planned == own or "_CPUENV_LOCAL_SIZE" in environ:  # Lightning hands its own view down
+        return own
+    launchers = procfs.environment_at_exec(launcher_pid(launch, os.getppid())) if launch else {}
+    return gpus_mark(launchers) if launchers else planned

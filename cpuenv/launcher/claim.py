@@ -18,8 +18,9 @@ from ..cpulist import MAX_CPUS, name_cpus
 from ..errors import warn
 from ..job.setup import Setup
 from ..policy.counts import fair_share
+from ..policy.gpus import visible_gpus
 from ..policy.inheritance import without_placement
-from ..policy.locality import visible_gpus
+from ..policy.locality import Geography
 from ..policy.notes import Notes
 from ..policy.slices import places
 from ..text import counted
@@ -69,19 +70,22 @@ def offers(setup: Setup, free: set[int]) -> Iterator[list[int]]:
     """Yield sets of free CPUs that would serve, best first."""
     machine, plan = setup.machine, setup.plan
     slices = [[cpu] for cpu in plan.cpus] if plan.trainers > len(plan.cpus) else plan.slices
-    gpus = visible_gpus(machine, os.environ, Notes())
-    near = set(gpus[0].cpus) if len(gpus) == 1 else set()
     place, core_of = places(machine, plan.cpus), index_of(machine.cores)
+    gpus = visible_gpus(machine, os.environ, Notes()) if setup.request.gpus != "off" else []
+    land = Geography(machine, gpus)
 
-    def drawbacks(cpus: list[int]) -> tuple[bool, int]:
-        return near.isdisjoint(cpus), len({place[cpu][0] for cpu in cpus})
+    def drawbacks(cpus: list[int]) -> tuple[bool, bool, int]:
+        on_socket, on_node, _ = land.nearness(gpus[0], cpus) if len(gpus) == 1 else (True, 1, 1)
+        return not on_socket, not on_node, 0 if gpus else len({place[cpu][0] for cpu in cpus})
 
+    if setup.request.gpus == "near" and (close := [s for s in slices if not drawbacks(s)[0]]):
+        slices, free = close, free.intersection(cpu for cpus in close for cpu in cpus)
     yield from sorted(filter(free.issuperset, slices), key=drawbacks)
     # Jobs of other sizes cut the machine elsewhere. Prefer one node, and cores that are all free.
     size = min(map(len, slices))
     busy_cores = {core_of[cpu] for cpu in plan.cpus if cpu not in free}
     ordered = sorted(free, key=lambda cpu: (core_of[cpu] in busy_cores, place[cpu], cpu))
-    for cpus in *group_by(ordered, lambda cpu: place[cpu][0]), ordered:
+    for cpus in *sorted(group_by(ordered, lambda cpu: place[cpu][0]), key=drawbacks), ordered:
         if len(cpus) >= size:
             yield sorted(cpus[:size])
 

@@ -10,6 +10,8 @@ from .notes import PLACE, SURPRISE, WARNING, Notes
 from .request import Request
 
 MOST_RUNGS = 5
+CPU0_IS_LEFT = "CPU0 is left to interrupts and the system (--cpu0 use takes it)"
+OPENBLAS_CALLERS = 128  # the buffers of its wheels: twice their 64 threads
 
 
 def candidate_cpus(machine: Machine, request: Request, notes: Notes) -> list[int]:
@@ -84,7 +86,7 @@ def apply_cpu0_rule(machine: Machine, request: Request, cpus: list[int], notes: 
     if request.cpu0 == "auto" and (reason := reason_to_keep_cpu0(machine, request, cpus)):
         notes.add(f"CPU0 is kept: {reason}", PLACE | SURPRISE)
         return cpus
-    notes.add("CPU0 is left to interrupts and the system (--cpu0 use takes it)", PLACE)
+    notes.add(CPU0_IS_LEFT, PLACE)
     return cpus[1:]
 
 
@@ -106,6 +108,30 @@ def count_threads(machine: Machine, request: Request, cpus: list[int], notes: No
     less = f", less {request.loaders} each for data loading" if request.loaders else ""
     notes.add(f"{counted(threads, 'thread')} a trainer: {supply} for {among}{less}", kind)
     return threads
+
+
+def hint_at_better_counts(
+    machine: Machine, request: Request, cpus: list[int], threads: int, notes: Notes
+) -> None:
+    """The default is a formula. Say where another count is known to do better."""
+    if request.threads is not None or request.share:
+        return
+    fast = set(machine.fast_cpus).intersection(cpus)
+    cores = countable(machine, request._replace(cores="physical"), cpus)
+    if 0 < len(fast) < len(cpus) and threads > 1 and threads * request.trainers > len(fast):
+        notes.add("these threads span fast and slow cores: --cores fast is likely faster", SURPRISE)
+    elif request.trainers == 1 and threads > cores:
+        notes.add(
+            f"torch and scikit-learn would run {cores}, one a core:"
+            " --threads auto or --cores physical is likely faster",
+            SURPRISE,
+        )
+    if threads > OPENBLAS_CALLERS:
+        notes.add(
+            f"more than {OPENBLAS_CALLERS} threads that call OpenBLAS at once, as in KMeans, can"
+            " overflow its buffer table: --threads 64 avoids that",
+            SURPRISE,
+        )
 
 
 def ladder(top: int) -> list[int]:

@@ -16,6 +16,7 @@ EXPORT: "Final" = "export"
 RUN: "Final" = "run"
 APPLY: "Final" = "apply"
 JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_SLOT", "NSLOTS")
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 NO = ("off", "0", "no", "false")
 MAX_SEATS_LENGTH = 16_000  # the kernel limits a variable's size; without seats, ranks plan anew
 
@@ -61,8 +62,8 @@ class Handoff:
         # The allowed CPUs before any pinning: planning from these again gives the same plan.
         self.base = expand(text.get("base", ""))
         self.seat = Seat(text.get("seat", "::"))
-        # Every rank's seat, so that a ranked child need not read the machine, and the visible
-        # GPUs that they were ordered for.
+        # Every rank's seat, so that a ranked child need not read the machine, and the GPUs
+        # that all the ranks were given together.
         self.seats = text["seats"].split("+") if "seats" in text else []
         self.gpus = text.get("gpus", "")
         self.launch = text.get("launch", "")  # the marks of the launches that gave the rank
@@ -128,7 +129,7 @@ def read_handoff(environ: "Mapping[str, str]") -> "Handoff | None":
 
 
 def gpus_mark(environ: "Mapping[str, str]") -> str:
-    return environ.get("CUDA_VISIBLE_DEVICES", "all").encode(errors="replace").hex()
+    return ";".join(environ.get(n, "all") for n in GPU_VARIABLES).encode(errors="replace").hex()
 
 
 def option_fields(texts: "Mapping[str, str]") -> "dict[str, str]":

@@ -26,8 +26,12 @@ def make_plan(
     notes: Notes,
     *,
     pins: bool = True,
+    outer_gpus: str | None = None,
 ) -> Plan:
-    """Plan for a job that inherits `environ`. Without `pins`, only variables will be set."""
+    """Plan for a job that inherits `environ`. Without `pins`, only variables will be set.
+
+    `outer_gpus` is for policy.gpus.holding.
+    """
     if request.rank is not None and request.rank >= request.trainers:
         raise BadUsage(
             f"rank {request.rank} is out of range: with {counted(request.trainers, 'trainer')}"
@@ -37,13 +41,8 @@ def make_plan(
         notes.add("cpuenv does not pin on this system: it only sets thread counts", SURPRISE)
     pins = pins and machine.can_pin
     pool = counts.candidate_cpus(machine, request, notes)
-    cpus = counts.apply_cpu0_rule(machine, request, pool, notes) if pins else pool
-    threads = counts.count_threads(machine, request, cpus, notes)
-    slices = plan_slices(machine, request, pool, cpus, threads + request.loaders)
-    if machine.gpus and pins and request.trainers <= len(cpus) and not request.sharers:
-        from .locality import beside_gpus
-
-        slices = beside_gpus(machine, slices, environ, notes)
+    cpus, slices, threads = place_trainers(machine, request, pool, environ, outer_gpus, notes, pins)
+    counts.hint_at_better_counts(machine, request, cpus, threads, notes)
     loader_cpus = plan_loaders(machine, request, cpus, slices, notes)
     room = min(len(whole) - len(loading) for whole, loading in zip(slices, loader_cpus))
 
@@ -74,6 +73,38 @@ def make_plan(
         notes=notes.texts(),
         warnings=notes.of(WARNING),
     )
+
+
+def place_trainers(
+    machine: Machine,
+    request: Request,
+    pool: list[int],
+    environ: Mapping[str, str],
+    outer_gpus: str | None,
+    notes: Notes,
+    pins: bool,
+) -> tuple[list[int], list[list[int]], int]:
+    """Return the CPUs in use, each trainer's slice of them, and its threads."""
+    has_gpus = machine.gpus and pins and request.trainers <= len(pool) and not request.sharers
+    if has_gpus:
+        from . import gpus, locality
+
+        held = gpus.holding(machine, request, environ, outer_gpus, notes)
+        if held.is_near and (near := locality.plan_near(machine, request, held, pool, notes)):
+            slices, room = near
+            unaffected = counts.apply_cpu0_rule(machine, request, pool, Notes())
+            otherwise = counts.count_threads(machine, request, unaffected, Notes())
+            threads = request.threads or max(1, room - request.loaders)
+            reason = "as asked" if request.threads else "as the smallest slice and any quota allow"
+            notes.add(f"{counted(threads, 'thread')} a trainer, {reason}")
+            locality.tell_cost(threads, otherwise, notes)
+            return sorted(cpu for each in slices for cpu in each), slices, threads
+    cpus = counts.apply_cpu0_rule(machine, request, pool, notes) if pins else pool
+    threads = counts.count_threads(machine, request, cpus, notes)
+    slices = plan_slices(machine, request, pool, cpus, threads + request.loaders)
+    if has_gpus and held.own is None and request.trainers <= len(cpus):
+        slices = locality.order_slices(machine, request, held, slices, notes)
+    return cpus, slices, threads
 
 
 def plan_slices(

@@ -88,6 +88,9 @@ class Request(Record):
     cpu0: str = choice(
         "auto avoid use", "Whether to keep off CPU0. auto does, unless that costs too much.", tune=5
     )
+    gpus: str = choice(
+        "auto near off", "near keeps each trainer on its GPU's socket. auto: with one GPU a rank."
+    )
     bind: str = choice("auto off", "off binds no thread to a single CPU.", tune=7, movable=False)
     malloc: str = choice(
         "auto system glibc tcmalloc jemalloc",

@@ -16,7 +16,7 @@ MANIFEST = "cpuenv-capture.json"
 FORMAT_VERSION = 1
 MAX_LINK_HOPS = 40
 MAX_DEPTH = 40  # sysfs nests less than half as deep
-CONTENTS = {"proc", "sys", "commands", MANIFEST}
+CONTENTS = {"proc", "sys", "dev", "commands", MANIFEST}
 
 
 class ArchiveRoot(Root):

@@ -10,7 +10,7 @@ from ..errors import Failure
 from . import cgroups, gpus, hybrid, sysfs
 from .archive import FORMAT_VERSION, MANIFEST
 from .detect import read_machine
-from .machine import Machine, index_of
+from .machine import NVIDIA, Machine, index_of
 from .root import LSCPU_COPY, Root
 
 CPU_FILES = (
@@ -43,9 +43,24 @@ def harmless_paths(root: Root) -> list[str]:
             paths += (f"{folder}/cache/index{index}/{name}" for name in CACHE_FILES)
     for node in root.numbered(sysfs.NODE_FOLDER, "node"):
         paths += (f"{sysfs.NODE_FOLDER}/node{node}/{name}" for name in ("cpulist", "cpumap"))
-    for address in gpus.addresses(root):
-        paths += (f"{gpus.PCI_FOLDER}/{address}/{name}" for name in GPU_FILES)
     return paths + [f"{folder}/cpu_core/cpus" for folder in hybrid.PMU_FOLDERS]
+
+
+def gpu_files(root: Root) -> dict[str, str]:
+    """Keep all that decides which GPU is whose, but no UUID, which is a serial number."""
+    found = gpus.nvidia_gpus(root) or gpus.amd_gpus(root)
+    files = dict.fromkeys(gpus.open_devices(root, found[0].vendor).values() if found else (), "")
+    for gpu in found:
+        paths = (f"{gpus.PCI_FOLDER}/{gpu.address}/{name}" for name in GPU_FILES)
+        files.update({path: text for path in paths if (text := root.text(path))})
+        if gpu.vendor == NVIDIA:
+            minor = "" if gpu.minor is None else f"\nDevice Minor: {gpu.minor}"
+            files[f"{gpus.DRIVER_FOLDER}/{gpu.address}/information"] = f"Model: {gpu.model}{minor}"
+    for node in root.numbered(gpus.KFD_FOLDER, ""):
+        facts = gpus.kfd_properties(root, node)
+        lines = (f"{key} {facts[key]}" for key in gpus.KFD_KEYS if key in facts)
+        files[f"{gpus.KFD_FOLDER}/{node}/properties"] = "\n".join(lines)
+    return files
 
 
 def cgroup_files(root: Root) -> dict[str, str]:
@@ -85,8 +100,7 @@ def collect(root: Root) -> dict[str, str]:
         line for line in cpuinfo if line.partition(":")[0].strip() in CPUINFO_KEYS
     )
     files["proc/self/status"] = f"Cpus_allowed_list:\t{format_list(machine.allowed)}"
-    for gpu in machine.gpus:  # without the UUID, which is a serial number
-        files[f"{gpus.DRIVER_FOLDER}/{gpu.address}/information"] = f"Model: {gpu.model}"
+    files.update(gpu_files(root))
     if machine.source != "sysfs":
         files[LSCPU_COPY] = as_lscpu(machine)
     return {MANIFEST: json.dumps({"version": FORMAT_VERSION}), **files, **cgroup_files(root)}

@@ -99,4 +99,24 @@ def from_psutil() -> Layout:
             online,
             lambda cpu: cpu // width if cpu < wide_cpus else -1 - (cpu - wide_cpus) // (width - 1),
         )
-    return Layout(source="psutil", online=online, cores=cores)
+    fast = apple_fast_cpus() if sys.platform == "darwin" else 0
+    # Apple numbers its efficiency cores first.
+    return Layout(
+        source="psutil", online=online, cores=cores, fast=online[-fast:] if fast else None
+    )
+
+
+def apple_fast_cpus() -> int:
+    import subprocess
+
+    try:
+        done = subprocess.run(
+            ["sysctl", "-n", "hw.perflevel0.logicalcpu"],
+            env={"PATH": f"{os.environ.get('PATH', '')}:/usr/sbin"},
+            capture_output=True,
+            text=True,
+            timeout=5,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return 0
+    return whole_number(done.stdout.strip()) or 0

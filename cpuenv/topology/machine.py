@@ -9,12 +9,22 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Iterable
 
 
+NVIDIA, AMD = "0x10de", "0x1002"
+
+
 class Gpu(Record):
     address: str
-    cpus: list[int]
+    vendor: str
+    cpus: list[int] = []  # noqa: RUF012
     """The online CPUs beside it."""
-    model: str
-    uuid: str
+    model: str = ""
+    uuid: str = ""
+    minor: int | None = None
+    """The number of its device file."""
+    is_open: bool | None = True
+    """Whether this process may use that file. None: only some GPUs are open, but which?"""
+    is_in_order: bool = False
+    """Whether its place in the list is certain to be that in the vendor's runtime."""
 
 
 class Machine(Record):
@@ -35,7 +45,7 @@ class Machine(Record):
     quota: float | None
     """The cgroup's limit, in CPUs."""
     gpus: list[Gpu]
-    """In PCI order. Read only on a machine with several NUMA nodes."""
+    """In the vendor's order, else PCI's. Read only on a machine with several NUMA nodes."""
     can_pin: bool
     source: str
 
@@ -49,6 +59,7 @@ class Layout(Record):
     sockets: list[list[int]] | None = None
     l3_groups: list[list[int]] | None = None
     nodes: dict[int, list[int]] | None = None
+    fast: list[int] | None = None
 
 
 def group_by(cpus: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:

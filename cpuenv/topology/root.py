@@ -23,6 +23,10 @@ class Root:
     def names(self, folder: str) -> list[str]:
         raise NotImplementedError
 
+    def may_open(self, device: str) -> bool:
+        """Whether a device file that is listed may be used."""
+        return True
+
     def lscpu(self) -> str | None:
         return self.text(LSCPU_COPY)
 
@@ -70,6 +74,10 @@ class LiveRoot(Root):
             return os.listdir(self.locate(folder))
         except (OSError, ValueError):
             return []
+
+    def may_open(self, device: str) -> bool:
+        # This asks the device cgroup too, and does not wake the device as opening it would.
+        return not self.live or os.access(self.locate(device), os.R_OK)
 
     def lscpu(self) -> str | None:
         import subprocess

@@ -16,7 +16,7 @@ import cpuenv
 
 PROJECT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(PROJECT / "tests"))
-from machines import server, write  # noqa: E402
+from machines import server, with_gpus, write  # noqa: E402
 
 ROUNDS = 60
 TINY_JOB = """
@@ -106,17 +106,23 @@ def time_sharing(programs: Path) -> None:
 
 
 def time_growth(folder: Path) -> None:
-    roots = {cpus: write(folder / str(cpus), server(4, cpus // 8, 2, True)) for cpus in (400, 4000)}
+    gpus = {400: 8, 4000: 64}
+    roots = {
+        cpus: write(
+            folder / str(cpus), with_gpus([0, 1, 2, 3] * (n // 4), server(4, cpus // 8, 2, True))
+        )
+        for cpus, n in gpus.items()
+    }
     times: dict[int, list[float]] = {cpus: [] for cpus in roots}
     for _ in range(15):
         for cpus, root in roots.items():
             started = time.perf_counter()
-            cpuenv.plan(trainers=8, sysroot=root)
+            cpuenv.plan(trainers=gpus[cpus], sysroot=root)
             times[cpus].append(time.perf_counter() - started)
     peaks = {}
     for cpus, root in roots.items():
         tracemalloc.start()
-        cpuenv.plan(trainers=8, sysroot=root)
+        cpuenv.plan(trainers=gpus[cpus], sysroot=root)
         peaks[cpus] = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     small, large = (statistics.median(times[cpus]) for cpus in roots)
