@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-frameworks test-manycore lint bench bench-startup bench-doctor bench-tune clean
+.PHONY: example test test-frameworks test-manycore lint bench bench-startup bench-doctor bench-tune bench-auto bench-replay clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
@@ -30,6 +30,12 @@ bench: $(VENV)/.frameworks
 
 bench-startup bench-doctor bench-tune: bench-%: $(VENV)/.dev
 	$(BIN)/python scripts/bench/$*.py
+
+bench-auto: $(VENV)/.frameworks
+	$(BIN)/python scripts/bench/auto.py $(PART)
+
+bench-replay: $(VENV)/.dev
+	$(BIN)/python scripts/bench/replay.py "$(or $(TABLES),$(error name a CSV file: TABLES=FILE))"
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

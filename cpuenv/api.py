@@ -33,7 +33,7 @@ def plan(
     trainers: int | None = None,
     *,
     rank: int | None = None,
-    threads: int | None = None,
+    threads: int | str | None = None,
     cores: str | None = None,
     cpu0: str | None = None,
     cpus: str | Iterable[int] | None = None,
@@ -62,7 +62,7 @@ def apply(
     trainers: int | None = None,
     *,
     rank: int | None = None,
-    threads: int | None = None,
+    threads: int | str | None = None,
     cores: str | None = None,
     cpu0: str | None = None,
     cpus: str | Iterable[int] | None = None,
@@ -104,17 +104,18 @@ def watch(loader: Loader, *, tune: bool = False) -> Loader:
     if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise TypeError(f"cpuenv.watch needs an iterable, not {type(loader).__name__}")
     from .inprocess.startup import install_patches
+    from .libraries.catalog import LIBRARIES
     from .policy.handoff import is_switched_off
     from .steps.standins import stand_in
     from .steps.timing import Watch
 
-    listen = None
-    if tune and not is_switched_off(os.environ):
-        from .steps.live import live_tuner
+    tune = tune and not is_switched_off(os.environ)
+    if tune:
+        from .inprocess import adapt
 
-        listen = live_tuner
-    install_patches(only="accelerate")
+        adapt.start(is_for_watch=True)
+    install_patches(library for library in LIBRARIES if library.name == "accelerate")
     caller = sys._getframe(1)
     site = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-    watched: Loader = stand_in(loader, Watch(site, stand_in, listen))
+    watched: Loader = stand_in(loader, Watch(site, stand_in, tune))
     return watched

@@ -75,16 +75,13 @@ def machine_of(files):
     return read_machine(root_of(files))
 
 
+def plan_for(machine, environ=None, pins=True, **options):
+    request = Request(**options)
+    return make_plan(machine, request, environ or {}, READERS, Software(), Notes(), pins=pins)
+
+
 def plan_of(files, environ=None, pins=True, **options):
-    return make_plan(
-        machine_of(files),
-        Request(**options),
-        environ or {},
-        READERS,
-        Software(),
-        Notes(),
-        pins=pins,
-    )
+    return plan_for(machine_of(files), environ, pins, **options)
 
 
 def write(folder, files):

@@ -14,6 +14,7 @@ from ..tune.trial import METRIC, STEPS, WALL, Session
 from .layout import heading, wrapped
 
 JSON_VERSION = 1
+USUAL_TRIALS = 40
 
 
 def label(candidate: Candidate) -> str:
@@ -38,6 +39,7 @@ def as_json(search: Search, session: Session) -> dict[str, Any]:
         "flags": winning_flags(search, session),
         "speedup": gain.ratio if gain else 1.0,
         "interval": [gain.low, gain.high] if gain else None,
+        "complete": search.has_tried_all,
         "score": session.basis,
         "trials": [
             {
@@ -71,6 +73,11 @@ def draw_table(search: Search, session: Session) -> list[str]:
     ]
 
 
+def enough_budget(search: Search) -> int:
+    used = sum(trial.seconds for _, trial in search.trials)
+    return 10 * math.ceil(max(USUAL_TRIALS * search.usual_seconds, 1.5 * used) / 10)
+
+
 def apply_call(options: Options) -> str:
     values = {name: format_list(v) if name == "cpus" else v for name, v in options.items()}
     return f"cpuenv.apply({', '.join(f'{name}={value!r}' for name, value in values.items())})"
@@ -92,14 +99,17 @@ def draw_verdict(
             f"No clear gain: in fresh runs, {label(search.best)} came to {gain.ratio:.2f} times"
             f" the default {interval}. Keep the default."
         )
+    elif not search.has_compared and not search.has_tried_all:
+        verdict = "Nothing was compared with the default."
+    elif search.best is not search.default:
+        lead = math.exp(search.lead(search.best, search.default))
+        verdict = f"{label(search.best)} led with {lead:.2f} times the default, but is unconfirmed."
     elif not is_complete or search.ran_out_of_time:
-        verdict = (
-            f"No gain was confirmed in {counted(len(search.trials), 'trial')}. Keep the default."
-        )
+        verdict = f"No gain showed in {counted(len(search.trials), 'trial')}, but plans are untried."
     else:
         verdict = "No plan was faster than the default by more than the noise. Keep the default."
     if search.ran_out_of_time:
-        verdict += " The budget cut the search short; --budget gives it longer."
+        verdict += f" The budget cut the search short; --budget {enough_budget(search)} would do."
     line = ["cpuenv", "run", *flags_for(options), *["--spawn"] * session.spawn, "--", *command]
     lines = ["", wrapped(verdict, ""), "", f"  {shlex.join(line)}", f"  {apply_call(options)}"]
     if "LD_PRELOAD" in (winner or search.default).setup.plan.env:

@@ -81,6 +81,7 @@ def put_in_force(setup: Setup, troubles: list[str]) -> Block:
     runtimes = openmp.runtimes_among(procfs.loaded_libraries())
     chosen, STATE.chosen = STATE.chosen, set()
     STATE.own_sizes.clear()
+    STATE.has_own_count = False
     plan = setup.plan
     mask = procfs.mask_of(0) or setup.machine.allowed
     masks = {thread: procfs.mask_of(thread) for thread in procfs.thread_ids()}

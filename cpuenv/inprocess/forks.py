@@ -24,6 +24,8 @@ class ForkGuard:
             self.mask = os.sched_getaffinity(0) if handoff else set()
         except OSError:
             self.mask = set()
+        if handoff and sorted(self.mask) == handoff.tuned:  # that suits only the trainer's steps
+            self.mask = set(handoff.seat.training)
         self.replaced = None
         if self.mask and STATE.started_on_old_mask and kmp.VARIABLE in os.environ:
             # It would go back to the mask that it first saw. Give it one place: the whole seat.
@@ -65,7 +67,7 @@ def keep_from_hanging() -> bool:
         if "/libmkl_rt" in path:
             openmp.open_loaded(path).MKL_Set_Num_Threads(1)
     if set_threads := getattr(sys.modules.get("torch"), "set_num_threads", None):
-        set_threads(1)
+        getattr(set_threads, "__wrapped__", set_threads)(1)
     return True
 
 

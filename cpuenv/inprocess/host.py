@@ -6,12 +6,13 @@ import os
 import sys
 
 from ..policy.handoff import VARIABLE, Handoff, hook_is_on, read_handoff
+from .state import STATE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from ..libraries.patching import Role, Team
+    from ..libraries.patching import Counter, Role, Team
 
 LAST_READ: tuple[str | None, Handoff | None] = None, None
 LAST_SHARE = 0
@@ -57,9 +58,23 @@ def cores() -> int:
 
 def largest_team() -> int:
     """The most OpenMP threads that would not hang."""
-    from .state import STATE
-
     return 1 if STATE.team_would_hang else sys.maxsize
+
+
+def counter() -> Counter:
+    from ..steps.counter import COUNTER
+
+    return COUNTER
+
+
+def tuned() -> int:
+    """The count that the tuner has set, or 0."""
+    return STATE.tuned
+
+
+def note_own_count() -> None:
+    """The job has given a count to a library that takes steps."""
+    STATE.has_own_count = True
 
 
 def own_variables() -> dict[str, str]:
@@ -86,11 +101,11 @@ def variables_for(threads: int, is_final: bool) -> dict[str, str]:
     return {name: value for name, value in changes.items() if value is not None}
 
 
-def prepare_for_workers() -> None:
+def prepare_for_workers(role: Role) -> None:
     """Load once what each forked worker would load for itself."""
     from . import workers
 
-    workers.look_at_pools()
+    workers.prepare(role)
 
 
 def take_role(role: Role) -> None:

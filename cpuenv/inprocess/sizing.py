@@ -40,8 +40,9 @@ def pools_of_the_plan(handoff: Handoff) -> list[pools.Pool]:
     return ours
 
 
-def set_sizes(ours: Iterable[pools.Pool], threads: int) -> None:
+def set_sizes(ours: Iterable[pools.Pool], threads: int, budget: int = 0) -> None:
+    """`budget` is the plan's count, if that stays another than `threads`."""
     for pool in ours:
         size = 1 if pool.uses_openmp and STATE.team_would_hang else min(threads, pool.most)
         pool.write(size)  # always: torch reports OpenMP's count, but its MKL has one of its own
-        STATE.given_sizes[key(pool)] = threads, pool.read()
+        STATE.given_sizes[key(pool)] = budget or threads, pool.read()

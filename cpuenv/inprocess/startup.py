@@ -7,10 +7,11 @@ nothing else on the usual paths, not even __future__: hence their quoted annotat
 import os
 import sys
 
-from ..libraries.catalog import LIBRARIES
+from ..libraries.catalog import LIBRARIES, STEPS
 from ..policy import kmp
 from ..policy.handoff import (
     EXPORT,
+    RATE_FILE,
     VARIABLE,
     Handoff,
     Seat,
@@ -52,6 +53,8 @@ def start() -> None:
         if is_foreign or not (launch and take_ready_seat(handoff, launch, mask)):
             load("replan").plan_anew()
     elif not handoff.made_mask(mask) or handoff.owner != os.getpid():
+        if mask == handoff.tuned:
+            os.sched_setaffinity(0, handoff.seat.training)
         if kmp.stop_ours(os.environ, handoff.binding):
             leave_parents_cpu(handoff)
         fit_mask()
@@ -143,6 +146,10 @@ def leave_parents_cpu(handoff: Handoff) -> None:
 def install_guards(handoff: Handoff) -> None:
     """Install the guards, once. Each reads the plan when it acts, so an undone plan stops it."""
     install_patches()
+    if handoff.adapts or RATE_FILE in os.environ:
+        install_patches(STEPS)
+    if handoff.adapts:
+        load("adapt").start()
     if not hasattr(sys, "_cpuenv_guards"):  # on `sys`, for the hook's copy of cpuenv to see
         vars(sys)["_cpuenv_guards"] = True
         watch_variables()
@@ -158,12 +165,12 @@ def install_guards(handoff: Handoff) -> None:
         guard_programs(handoff)
 
 
-def install_patches(only: str = "") -> None:
+def install_patches(libraries: "Iterable[Library]" = LIBRARIES) -> None:
     if hook_is_on(os.environ):
         patcher = vars(sys).setdefault("_cpuenv_patcher", Patcher())
         if patcher not in sys.meta_path:
             sys.meta_path.insert(0, patcher)
-        patcher.add(library for library in LIBRARIES if only in ("", library.name))
+        patcher.add(libraries)
 
 
 def fork_step(name: str) -> "Callable[[], None]":

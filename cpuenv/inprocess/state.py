@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import sys
 
-from ..policy.variables import change
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -17,6 +15,9 @@ class State:
     started_on_old_mask = False  # Intel's or LLVM's runtime started before apply()
     team_would_hang: bool | None = None  # known only if a fork guard saw this process being made
     role: object = None  # the pid that has taken a role, and that role
+    has_ranks = False  # it has started ranks of its own
+    has_own_count = False  # the job has given a library that takes steps a count
+    tuned = 0  # the count that the tuner has set
     is_writing = False  # the writes to os.environ are ours
 
     def __init__(self) -> None:
@@ -32,6 +33,8 @@ STATE: State = vars(sys).setdefault("_cpuenv_state", State())
 
 def set_variables(changes: Mapping[str, str | None]) -> dict[str, str | None]:
     """Make the changes, and return the ones that undo them."""
+    from ..policy.variables import change
+
     if "numba" in sys.modules:  # it raises at its next compile if one of its variables changes
         changes = {name: value for name, value in changes.items() if not name.startswith("NUMBA_")}
     STATE.is_writing = True

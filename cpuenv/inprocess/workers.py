@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 GROWTH = Ration(20, 10)  # a change takes up to a millisecond
 
 
-def look_at_pools() -> None:
+def prepare(role: Role) -> None:
+    STATE.has_ranks |= role[0] == RANK
     pools.known_pools()
 
 

@@ -6,6 +6,7 @@ import os
 
 from ..cpulist import format_list
 from ..policy import handoff, kmp
+from ..policy.counts import fair_share
 from ..policy.handoff import APPLY, Handoff, Seat, hook_is_on
 from ..policy.request import OPTIONS, as_text
 from .setup import Setup
@@ -60,6 +61,13 @@ def passed_on(options: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in options.items() if name != "share"}
 
 
+def most_threads(setup: Setup) -> int:
+    """The count that the formula would give, whatever was asked for."""
+    plan, request = setup.plan, setup.request
+    room = min(len(whole) - len(loading) for whole, loading in zip(plan.slices, plan.loader_cpus))
+    return max(1, min(room, fair_share(setup.machine, request, plan.cpus) - request.loaders))
+
+
 def limit_of(setup: Setup) -> int | str:
     """Rounded up, as joblib does: workers that wait for their turn cost little."""
     request = setup.request
@@ -81,6 +89,7 @@ def handoff_for(setup: Setup, binding: str) -> Handoff:
             "threads": setup.plan.threads,
             "share": setup.options.get("share", ""),
             "final": os.getppid() if setup.is_final else "",
+            "most": most_threads(setup),
             "limit": limit_of(setup),
             "place": setup.place,
             "base": format_list(setup.machine.allowed),

@@ -166,3 +166,17 @@ LIBRARIES = (
     ),
     Library("ray", patches={"ray._private.utils": "ray.size_tasks"}),
 )
+
+# Patches that show a job's steps. They are applied only where something asks for steps.
+STEPS = (
+    Library(
+        "torch",
+        patches={
+            "torch.optim.optimizer": "torch.see_optimizer_steps",
+            "torch.utils.data.dataloader": "torch.see_batches",
+            "torch": "torch.see_own_count",
+        },
+    ),
+    Library("lightgbm", patches={"lightgbm.basic": "lightgbm.see_rounds"}),
+    Library("xgboost", patches={"xgboost.core": "xgboost.see_rounds"}),
+)

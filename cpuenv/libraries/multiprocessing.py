@@ -31,7 +31,7 @@ def give_roles(module: Any, job: Job) -> None:
         if library and (budget := job.budget()):
             vars(self)[ROLE] = library.function(library.workers[name])(self, budget)
         if role := vars(self).get(ROLE):
-            job.prepare_for_workers()
+            job.prepare_for_workers(role)
             STARTING[_thread.get_ident()] = role
             try:
                 yield None

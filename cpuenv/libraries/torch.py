@@ -1,17 +1,18 @@
-"""torch: ranks that it starts, DataLoader workers, and the workers of torch.compile."""
+"""torch: ranks that it starts, the workers of DataLoader and torch.compile, and its steps."""
 
 from __future__ import annotations
 
 import os
 import sys
+import time
 
-from .patching import LOADER, RANK
+from .patching import LOADER, RANK, around
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .patching import Job, Role
+    from .patching import Job, Role, Steps
 
 
 def loader_role(process: Any, budget: int) -> Role:
@@ -39,3 +40,34 @@ def limit_compile_workers(module: Any, job: Job) -> None:
     if budget and module.compile_threads and "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
         # The default, since an assignment would hold only for this thread.
         module._config["compile_threads"].default = min(module.compile_threads, budget)
+
+
+def see_optimizer_steps(module: Any, job: Job) -> None:
+    counter = job.counter()
+
+    def hook(optimizer: Any, *_: Any) -> None:
+        is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", bool)
+        if not is_compiling():
+            counter.step("training", id(optimizer))
+
+    module.register_optimizer_step_post_hook(hook)
+
+
+def see_batches(module: Any, job: Job) -> None:
+    counter = job.counter()
+
+    @around(module._BaseDataLoaderIter, "__next__")
+    def next_batch(self: Any) -> Steps:
+        started = time.perf_counter()
+        yield None
+        counter.wait(time.perf_counter() - started, self._num_workers)
+        counter.step("loader")
+
+
+def see_own_count(module: Any, job: Job) -> None:
+    @around(module, "set_num_threads")
+    def set_num_threads(*_: Any, **__: Any) -> Steps:
+        threading = sys.modules["threading"]
+        if threading.current_thread() is threading.main_thread():  # not the pin-memory thread
+            job.note_own_count()
+        yield None

@@ -9,7 +9,6 @@ from ..topology.machine import Machine, index_of
 from .notes import PLACE, SURPRISE, WARNING, Notes
 from .request import Request
 
-MOST_RUNGS = 5
 CPU0_IS_LEFT = "CPU0 is left to interrupts and the system (--cpu0 use takes it)"
 OPENBLAS_CALLERS = 128  # the buffers of its wheels: twice their 64 threads
 
@@ -114,7 +113,7 @@ def hint_at_better_counts(
     machine: Machine, request: Request, cpus: list[int], threads: int, notes: Notes
 ) -> None:
     """The default is a formula. Say where another count is known to do better."""
-    if request.threads is not None or request.share:
+    if request.threads is not None or request.share or request.adapts:
         return
     fast = set(machine.fast_cpus).intersection(cpus)
     cores = countable(machine, request._replace(cores="physical"), cpus)
@@ -134,9 +133,3 @@ def hint_at_better_counts(
         )
 
 
-def ladder(top: int) -> list[int]:
-    """Counts from `top` down to 1, by halves or, on a large machine, by longer strides."""
-    stride = max(2.0, top ** (1 / MOST_RUNGS))
-    return sorted(
-        {max(1, round(top / stride**rung)) for rung in range(MOST_RUNGS + 1)}, reverse=True
-    )

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     Maker = Literal["export", "run", "apply"]
 
 VARIABLE = "_CPUENV_PLAN"
+RATE_FILE = "_CPUENV_RATE_FILE"  # set by `cpuenv tune`, which reads the step rate from it
 FORMAT = "1"
 EXPORT: "Final" = "export"
 RUN: "Final" = "run"
@@ -57,6 +58,9 @@ class Handoff:
         self.is_led = "led" in text
         # The job has asked for this count, for the child of this pid: no pool may change it.
         self.final_under = int(text.get("final", 0))
+        self.adapts = text.get("-threads") == "auto"
+        self.most = int(text.get("most", 0))  # the threads that a tuner may go up to
+        self.tuned = expand(text.get("tuned", ""))  # the CPUs that it has moved the trainer to
         self.limit = int(text.get("limit", 0))  # this trainer's CPUs by a quota or a grant
         self.place = text.get("place", "")  # the machine and batch job that it was made for
         # The allowed CPUs before any pinning: planning from these again gives the same plan.
@@ -81,7 +85,7 @@ class Handoff:
 
     def made_mask(self, mask: "list[int]") -> bool:
         """Whether `mask` is cpuenv's doing, and not that of taskset or a launcher."""
-        return mask in (self.seat.cpus, self.seat.training, self.seat.loading, self.base)
+        return mask in (self.seat.cpus, self.seat.training, self.seat.loading, self.base, self.tuned)
 
     def encode(self) -> str:
         fields = dict(self.fields)

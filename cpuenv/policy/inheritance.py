@@ -106,7 +106,7 @@ def from_earlier_plan(
     same_size = asked.get("trainers", inherited.trainers) == inherited.trainers
     if not same_size:
         earlier.pop("rank", None)
-        if not launch:  # a count chosen for another number of trainers
+        if not launch and not inherited.adapts:  # a count chosen for another number of trainers
             earlier.pop("threads", None)
     if inherited.maker == EXPORT:
         if not set(earlier.get("cpus", ())).issubset(mask):

@@ -46,6 +46,12 @@ def make_plan(
     loader_cpus = plan_loaders(machine, request, cpus, slices, notes)
     room = min(len(whole) - len(loading) for whole, loading in zip(slices, loader_cpus))
 
+    if request.adapts:
+        from .places import starting_count
+
+        seats = {tuple(sorted(set(a).difference(b))) for a, b in zip(slices, loader_cpus)}
+        threads = min(starting_count(machine, list(cpus), threads) for cpus in seats)
+        notes.add(f"--threads auto starts with {threads}, and tunes that once it sees steps", SURPRISE)
     threads = min(threads, request.share or threads)
     mask_size = len(cpus if pins else machine.allowed)
     env = variables.count_variables(readers, machine, threads, mask_size, pins, environ)
@@ -172,6 +178,8 @@ def find_crowding(
 def reason_not_to_bind(machine: Machine, request: Request) -> str | None:
     if request.bind == "off":
         return "--bind is off"
+    if request.adapts:
+        return "--threads auto moves them"
     if request.grant:
         return "other jobs of the scheduler share these CPUs"
     if request.share:

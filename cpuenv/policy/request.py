@@ -28,7 +28,7 @@ class Option:
         movable: bool = True,
     ) -> None:
         self.default, self.help, self.least, self.choices = default, help, least, choices
-        self.metavar = "|".join(choices) or metavar
+        self.metavar = "|".join([metavar] * (least is not None or not choices) + list(choices))
         self.tune = tune  # its turn in the search of `cpuenv tune`, if it has one
         self.movable = movable  # whether `cpuenv pin` can change it in a running job
 
@@ -45,13 +45,14 @@ class Option:
         shown = repr(text if len(text) <= 40 else f"{text[:40]}...")
         if text.lower() in self.choices:
             return text.lower()
-        if self.choices:
+        if self.choices and self.least is None:
             raise BadUsage(f"{label} must be one of {', '.join(self.choices)}, not {shown}")
         if self.least is None:
             return parse_cpus(value, label)
         number = whole_number(text[1:] if text.startswith("+") else text)
         if number is None or number < self.least:
-            raise BadUsage(f"{label} must be a whole number of {self.least} or more, not {shown}")
+            words = "".join(f", or {word}" for word in self.choices)
+            raise BadUsage(f"{label} must be a whole number of {self.least} or more{words}, not {shown}")
         if number > MAX_CPUS:
             raise BadUsage(f"{label} is {number}, past the limit of {MAX_CPUS:,}")
         return number
@@ -76,7 +77,7 @@ class Request(Record):
         None, "Take only this trainer's slice. Default: the launcher's rank.", metavar="R", least=0
     )
     threads: int | None = option(
-        None, "Threads per trainer. Default: CPUs // trainers.", least=1, tune=2, movable=False
+        None, "Threads per trainer; auto finds them as the job runs. Default: CPUs // trainers.", least=1, choices=("auto",), tune=2, movable=False
     )
     loaders: int = option(
         0, "CPUs of each slice to leave to data loading. Default: 0.", least=0, tune=6
@@ -112,6 +113,12 @@ class Request(Record):
     """How many CPUs a scheduler has granted them, if it has not confined them to those."""
     share: int | None = None
     """For a worker: how many of its trainer's threads it may use."""
+    adapts: bool = False
+    """Whether `threads` was auto. It is then None."""
+
+    def __init__(self, **options: Any) -> None:
+        is_auto = options.get("threads") == "auto"
+        super().__init__(**{**options, "threads": None, "adapts": True} if is_auto else options)
 
 
 def parse_cpus(value: Any, label: str) -> list[int]:

@@ -14,18 +14,10 @@ from typing import Any, NamedTuple, Protocol
 from ..errors import say
 from ..system import procfs
 from ..text import counted, duration_text
+from .counter import COUNTER
 
-RATE_FILE = "_CPUENV_RATE_FILE"  # set by `cpuenv tune`, which reads the step rate from it
-RATE_SECONDS, FIRST_REPORT_SECONDS = 0.25, 30.0
+FIRST_REPORT_SECONDS = 30.0
 STALLS_KEPT, STALL_FACTOR, SHORTEST_STALL = 3, 3, 0.01
-
-
-class StepListener(Protocol):
-    def resume(self) -> None: ...
-    def after_step(self, seconds: float) -> bool:
-        """Return whether to go on being told."""
-
-    def pause(self) -> None: ...
 
 
 class Watch(NamedTuple):
@@ -33,19 +25,19 @@ class Watch(NamedTuple):
 
     site: str
     stand_in: Callable[[Any, Watch], Any]
-    listen: Callable[[], StepListener | None] | None = None
+    tunes: bool = False
 
 
 class FirstLoader:
     """Only the training loader's rate counts, and the job may make that anew for each epoch."""
 
-    site, length = "", 0
+    site, length, tunes = "", 0, False
 
     @classmethod
-    def matches(cls, site: str, length: int) -> bool:
-        if not cls.site:
-            cls.site, cls.length = site, length
-        return site == cls.site and cls.length / 2 <= length <= cls.length * 2
+    def matches(cls, site: str, length: int, tunes: bool) -> bool:
+        if not cls.site or tunes > cls.tunes:
+            cls.site, cls.length, cls.tunes = site, length, tunes
+        return tunes or (site == cls.site and cls.length / 2 <= length <= cls.length * 2)
 
 
 def process_age() -> float | None:
@@ -59,17 +51,14 @@ class Pass:
     def __init__(self, watch: Watch, length: int | None, has_run: bool = False) -> None:
         self.length, self.is_first, self.pid = length, not FirstLoader.site, os.getpid()
         self.has_run = has_run  # it follows an exhausted pass, so it may well be empty
-        is_training = FirstLoader.matches(watch.site, length or 0)
-        self.rate_file = os.environ.get(RATE_FILE) if is_training else None
-        self.listener = watch.listen() if watch.listen else None
+        self.is_training = FirstLoader.matches(watch.site, length or 0, watch.tunes)
         self.start_up: float | None = None
         self.first_wait = self.waiting = 0.0
         self.steps, self.is_over = 0, False
         self.stalls = [(SHORTEST_STALL, 0, "")] * STALLS_KEPT
-        self.told = (0, 0.0)
         self.started = self.ended = time.perf_counter()
         self.arrived: float | None = None
-        self.due = RATE_SECONDS if self.rate_file else FIRST_REPORT_SECONDS
+        self.due = FIRST_REPORT_SECONDS
         UNFINISHED.add(self)
 
     @property
@@ -88,8 +77,6 @@ class Pass:
         if not self.steps:
             self.first_wait = now - self.started
             self.start_up = process_age() if self.is_first else None
-            if self.listener:
-                self.listener.resume()
             now = self.started = self.ended = time.perf_counter()
         self.arrived = now
         return batch
@@ -101,15 +88,12 @@ class Pass:
         if seconds > self.stalls[0][0]:
             heapq.heappushpop(self.stalls, (wait, self.steps, "waiting for data"))
             heapq.heappushpop(self.stalls, (now - arrived, self.steps, "in the loop"))
-        if self.listener and not self.listener.after_step(seconds):
-            self.listener = None
+        if self.is_training:
+            COUNTER.waited = wait
+            COUNTER.step("watch", seconds=seconds)
         if now - self.started > self.due:
-            if self.rate_file:
-                self.tell_tuner()
-                self.due = now - self.started + RATE_SECONDS
-            else:
-                tell(self.report(" so far"))
-                self.due = float("inf")
+            tell(self.report(" so far"))
+            self.due = float("inf")
 
     def finish(self) -> None:
         if self.is_over or self.pid != os.getpid():
@@ -122,25 +106,14 @@ class Pass:
             if self.steps + 1 == self.length or now - self.arrived > usual / 2:
                 is_late = self.steps and now - self.arrived > STALL_FACTOR * usual
                 self.end_step(self.arrived + usual if is_late else now, self.arrived)
-        self.tell_tuner()
-        if self.listener:
-            self.listener.pause()
+        if self.is_training:
+            COUNTER.pause()
         if self.steps or not self.has_run:
             tell(self.report())
 
     def __del__(self) -> None:
         if not sys.is_finalizing():
             self.finish()
-
-    def tell_tuner(self) -> None:
-        steps, seconds = self.steps - self.told[0], self.seconds - self.told[1]
-        if self.rate_file and steps:
-            self.told = self.steps, self.seconds
-            try:
-                with open(self.rate_file, "a") as file:
-                    file.write(f"{os.getpid()} {steps} {seconds}\n")
-            except OSError:
-                self.rate_file = None
 
     def report(self, so_far: str = "") -> list[str]:
         lines = []

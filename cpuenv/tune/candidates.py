@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import BadUsage
 from ..job.program import Program
 from ..job.setup import Setup, resolve, resolve_group
-from ..policy.counts import ladder
+from ..policy.places import Placement, Places, evened
 from ..policy.request import OPTIONS, as_text, gather_options
 
 Options = Mapping[str, Any]
@@ -68,14 +68,10 @@ class Space:
 
         def around(ratio: float) -> Axis:
             def nearby(best: Candidate) -> Iterator[Options]:
-                threads = best.setup.plan.threads
-                step = (
-                    max(1, round(threads * (1 - 1 / ratio))),
-                    max(1, round(threads * (ratio - 1))),
-                )
-                for count in threads - step[0], threads + step[1]:
-                    if 0 < count < self.most_threads(best) and "threads" in best.options:
-                        yield {**best.options, "threads": count}
+                places = self.places(best)
+                now = Placement(threads=best.setup.plan.threads, cpus=places.cpus)
+                if "threads" in best.options:
+                    yield from (self.placed(best, places.near(now, r)) for r in (1 / ratio, ratio))
 
             return nearby
 
@@ -87,9 +83,17 @@ class Space:
         tuned = sorted((each.tune, name) for name, each in OPTIONS.items() if each.tune)
         return [axis for _, name in tuned for axis in numeric.get(name, [choices(name)])]
 
-    def most_threads(self, best: Candidate) -> int:
+    def places(self, best: Candidate) -> Places:
+        """Those of the first trainer, under the formula's count."""
         options = {name: value for name, value in best.options.items() if name == "trainers"}
-        return self.plan({**self.fixed, **options}).plan.threads
+        setup = self.plan({**self.fixed, **options})
+        return Places(setup.machine, setup.plan.slices[setup.plan.rank or 0], setup.plan.threads)
+
+    def placed(self, best: Candidate, placement: Placement) -> Options:
+        options = {name: v for name, v in best.options.items() if name not in ("threads", "cpus")}
+        if best.setup.plan.trainers > 1 or "cpus" in self.fixed:  # --cpus cannot say where then
+            return {**options, "threads": placement.threads}
+        return {**options, **self.places(best).options(placement)}
 
     def trainers(self, best: Candidate) -> Iterator[Options]:
         if self.splits:
@@ -97,20 +101,18 @@ class Space:
             most = min(
                 len(self.fixed.get("cpus", machine.allowed)), max(1, int(machine.quota or 65536))
             )
-            for count in {
-                *ladder(most // self.fixed.get("threads", 1) or 1),
-                len(machine.numa_nodes),
-            }:
+            most = most // self.default.setup.plan.threads or 1 if "threads" in self.fixed else most
+            for count in {*(most >> halved for halved in range(most.bit_length())), len(machine.numa_nodes)}:
                 yield {"trainers": count}
 
     def threads(self, best: Candidate) -> Iterator[Options]:
-        yield from ({**best.options, "cores": kind} for kind in OPTIONS["cores"].choices[1:])
-        yield from (
-            {**best.options, "threads": count} for count in ladder(self.most_threads(best))[1:]
-        )
+        places = self.places(best)
+        for placement in *places.named(), *places.rungs():
+            if placement.threads < evened(places.most) or placement.cpus != places.cpus:
+                yield self.placed(best, placement)
 
     def loaders(self, best: Candidate) -> Iterator[Options]:
-        for count in sorted({1, max(1, self.most_threads(best) // 4)}):
+        for count in sorted({1, max(1, self.places(best).most // 4)}):
             yield {**best.options, "loaders": count}
 
 

@@ -14,6 +14,7 @@ MOST_RACE_RUNS = 3
 # Each number comes with the least gain that is worth going on for.
 LOOKS = {4: statistics.LEAST_GAIN, 8: 1.1, 24: math.inf}
 FEWEST_PAIRS = 3
+PLAY_OFF_RUNS, PLAY_OFF_GAIN = 40, 1.06
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,37 @@ class Search:
         self.trials: list[tuple[Candidate, Trial]] = []
         self.usual_seconds = math.inf
         self.gain: Gain | None = None
-        self.ran_out_of_time = False
+        self.ran_out_of_time = self.has_tried_all = False
+        self.affordable = 0
 
     @property
     def winner(self) -> Candidate | None:
         return self.best if self.gain and self.gain.is_clear else None
 
+    @property
+    def reserve(self) -> int:
+        """The runs to keep for confirming. A short budget goes to comparing first."""
+        pairs = min(min(LOOKS), (self.affordable - 1) // 2)
+        return 2 * pairs if pairs >= FEWEST_PAIRS else 0
+
+    @property
+    def has_compared(self) -> bool:
+        return any(each is not self.default for each, _ in self.trials)
+
     def run(self) -> None:
         self.attempt(self.default)
+        self.affordable = int(self.runner.seconds_left() / self.usual_seconds)
         try:
-            self.attempt(self.default, keep=2 * FEWEST_PAIRS)
-            del self.default.scores[0]  # the first run filled the caches for all the others
+            if self.affordable > 2 * FEWEST_PAIRS + 2:
+                self.attempt(self.default)
+                del self.default.scores[0]  # the first run filled the caches for all the others
             for axis in self.space.axes():
                 found = (self.space.candidate(options) for options in axis(self.best))
                 self.race([each for each in dict.fromkeys(found) if each and each is not self.best])
+            self.has_tried_all = True
+            self.play_off()
         except OutOfTime:
-            self.ran_out_of_time = True
+            self.ran_out_of_time = not self.has_tried_all
             self.best = self.leader([self.best, *self.space.known.values()])
         if self.best is not self.default:
             self.confirm()
@@ -115,7 +131,7 @@ class Search:
 
     def race(self, challengers: list[Candidate]) -> None:
         """Run all once. Then rerun, in turn with the holder, only those that might beat it."""
-        reserve = 2 * min(LOOKS)
+        reserve = self.reserve
         for candidate in challengers:
             if not candidate.scores and not candidate.failure:
                 self.attempt(candidate, reserve)
@@ -142,6 +158,23 @@ class Search:
         if self.lead(top, self.best) > max(
             math.log(statistics.LEAST_GAIN), self.margin(top, self.best)
         ):
+            self.best = top
+
+    def play_off(self) -> None:
+        """In heavy noise, a race can pass over the best. Spend what is left on the contenders."""
+        everyone = [each for each in self.space.known.values() if each.scores]
+        for _ in range(PLAY_OFF_RUNS):
+            top = self.leader(everyone)
+
+            def hope(each: Candidate, top: Candidate = top) -> float:
+                return self.lead(each, top) + 2 * self.margin(each, top)
+
+            rival = max((e for e in everyone if e is not top and not e.failure), key=hope, default=top)
+            if rival is top or hope(rival) < math.log(PLAY_OFF_GAIN):
+                break
+            self.attempt(min(top, rival, key=lambda each: len(each.scores)), 2 * self.reserve)
+        top = self.leader(everyone)
+        if self.lead(top, self.best) > math.log(statistics.LEAST_GAIN):
             self.best = top
 
     def confirm(self) -> None:

@@ -18,7 +18,7 @@ from ..doctor.counters import named_numbers
 from ..job.program import Program
 from ..launcher.start import Job
 from ..launcher.supervise import Supervisor
-from ..steps.timing import RATE_FILE
+from ..policy.handoff import RATE_FILE
 from ..system import procfs
 from .candidates import Candidate
 from .scores import Readings, numbers_in
@@ -75,6 +75,7 @@ class Running:
         self.unfinished: dict[int, bytes] = defaultdict(bytes)
         self.lines: deque[str] = deque(maxlen=KEPT_LINES)
         self.peak_bytes = 0
+        self.sources: dict[str, str] = {}
         # Unbuffered, or a running score would sit in Python's buffer until the job ends.
         extra = {RATE_FILE: str(session.rate_file), "PYTHONUNBUFFERED": "1"}
         copies = candidate.setup.plan.trainers if session.spawn else 0
@@ -144,7 +145,9 @@ class Running:
         if self.session.basis in (None, STEPS):
             for line in self.rates.readlines():
                 with contextlib.suppress(ValueError, ZeroDivisionError):
-                    pid, steps, seconds = line.split()
+                    pid, source, steps, seconds = line.split()
+                    if self.sources.setdefault(pid, source) != source:  # a better one has come
+                        self.sources[pid], self.readings[int(pid)] = source, Readings()
                     self.readings[int(pid)].add(int(steps) / float(seconds), time.monotonic())
 
     def measure_memory(self) -> None:

@@ -1,0 +1,106 @@
+"""This process's steps, from the best of the sources that it has."""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+import time
+
+from ..errors import warn_once
+from ..policy.handoff import RATE_FILE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class Listener(Protocol):
+        def restart(self) -> None: ...
+        def after_step(self, seconds: float) -> None: ...
+        def pause(self, is_exit: bool) -> None: ...
+
+
+SOURCES = ("nothing", "loader", "training", "watch")  # the last that is seen wins
+RATE_SECONDS = 0.25
+PATIENCE = 20  # steps of others, after which one of the same kind takes over
+
+
+class Counter:
+    def __init__(self) -> None:
+        self.rank, self.maker, self.thread = 0, 0, 0
+        self.listener: Listener | None = None
+        self.pid, self.rate_file = os.getpid(), os.environ.get(RATE_FILE)
+        self.loader_workers: int | None = None
+        self.start_over()
+
+    def start_over(self) -> None:
+        self.steps = self.passed_over = 0
+        self.seconds = self.waiting = self.waited = 0.0
+        self.last: float | None = None
+        self.told = 0, 0.0
+
+    def wait(self, seconds: float, workers: int) -> None:
+        """A loader took this long to give a batch."""
+        if self.thread in (0, _thread.get_ident()):
+            self.waited, self.loader_workers = self.waited + seconds, workers
+
+    def step(self, source: str, maker: int = 0, seconds: float | None = None) -> None:
+        """`maker` tells one optimizer from another. A step without `seconds` began at the last."""
+        rank, thread, now = SOURCES.index(source), _thread.get_ident(), time.perf_counter()
+        if (rank, maker, thread) != (self.rank, self.maker, self.thread):
+            self.passed_over += rank == self.rank
+            if rank > self.rank:
+                self.start_over()
+                if self.listener:
+                    self.listener.restart()
+            elif self.passed_over < PATIENCE:
+                return
+            self.rank, self.maker, self.thread, self.last = rank, maker, thread, None
+        last, self.last, self.passed_over = self.last, now, 0
+        waited, self.waited = self.waited, 0.0
+        if seconds is None and last is not None:
+            seconds = now - last
+        if seconds is None:
+            return
+        self.steps, self.seconds = self.steps + 1, self.seconds + seconds
+        self.waiting += min(waited, seconds)
+        if self.rate_file and self.seconds - self.told[1] > RATE_SECONDS:
+            self.tell_tune()
+        if self.listener:
+            try:
+                self.listener.after_step(seconds)
+            except Exception as error:
+                self.listener = None
+                warn_once("tuning has stopped", error)
+
+    def tell_tune(self) -> None:
+        steps, seconds = self.steps - self.told[0], self.seconds - self.told[1]
+        if self.rate_file and steps:
+            self.told = self.steps, self.seconds
+            try:
+                with open(self.rate_file, "a") as file:
+                    file.write(f"{self.pid} {self.rank} {steps} {seconds}\n")
+            except OSError:
+                self.rate_file = None
+
+    def pause(self, is_exit: bool = False) -> None:
+        self.tell_tune()
+        if self.listener:
+            self.listener.pause(is_exit)
+
+    def after_fork(self) -> None:
+        listener = self.listener
+        Counter.__init__(self)
+        if listener:
+            self.listener = listener
+            listener.restart()
+
+
+# On `sys`, so that the hook's copy of cpuenv and an imported one agree.
+if not hasattr(sys, "_cpuenv_steps"):
+    vars(sys)["_cpuenv_steps"] = Counter()
+    atexit.register(vars(sys)["_cpuenv_steps"].pause, is_exit=True)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=vars(sys)["_cpuenv_steps"].after_fork)
+COUNTER: Counter = vars(sys)["_cpuenv_steps"]
