@@ -16,7 +16,8 @@ for finder in sys.meta_path:
             exec(code, {"__name__": "_cpuenv_hook", "__file__": path})
         break
 """
-LINE = f'import os, sys; "/base=" in os.environ.get("_CPUENV_PLAN", "") and exec({START!r})\n'
+IS_OURS = '"/base=" in os.environ.get("_CPUENV_PLAN", "") or "_CPUENV_REPORTS" in os.environ'
+LINE = f"import os, sys; ({IS_OURS}) and exec({START!r})\n"
 
 
 class BuildWithHook(build_py):

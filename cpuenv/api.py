@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from os import PathLike
-    from typing import TypeVar
+    from typing import Any, TypeVar
 
     from .inprocess.apply import AppliedPlan
     from .policy.plan import Plan
@@ -87,6 +87,16 @@ def apply(
 
         warnings.warn(f"cpuenv: {trouble}", RuntimeWarning, stacklevel=2)
     return applied
+
+
+def status() -> dict[str, Any]:
+    """Return what really holds in this process: its CPUs, its pools, and what breaks the plan.
+
+    The result suits `json.dumps`. The call changes nothing, and starts no pool.
+    """
+    from .inprocess.status import status
+
+    return status()
 
 
 def worker_init(worker_id: int = 0) -> None:

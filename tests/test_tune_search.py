@@ -3,10 +3,13 @@
 import itertools
 import math
 import random
+import re
+from types import SimpleNamespace
 
 import pytest
 from machines import machine_of, server
 
+from cpuenv.cli.ranking import draw_verdict
 from cpuenv.job.setup import Setup
 from cpuenv.libraries.variables import READERS
 from cpuenv.policy.allocator import Software
@@ -157,3 +160,21 @@ def test_a_large_gain_is_followed_through_heavy_noise():
     led = [each for each in found if each.best.setup.plan.threads == 1]
     assert len(led) >= 20
     assert sum(each.winner is not None for each in led) >= 0.8 * len(led)
+
+
+def test_one_socket_is_tried():
+    found = search(lambda plan: 1 + (plan.cpus[0] < 64 <= plan.cpus[-1]), LARGE)
+    assert "cpus" in found.winner.options
+
+
+@pytest.mark.parametrize(("budget", "has_compared"), [(120, True), (25, False)])
+def test_a_slow_start_spends_the_budget_or_says_what_would_do(budget, has_compared):
+    found = search(lambda plan: 18, budget=budget)
+    verdict = " ".join(
+        " ".join(draw_verdict(found, SimpleNamespace(spawn=False), [], True)).split()
+    )
+    assert (found.has_tried_all, "Keep the default" in verdict) == (False, False)
+    assert ("Nothing was compared" not in verdict) == has_compared
+    assert sum(trial.seconds for _, trial in found.trials) > budget - 2 * 18
+    enough = int(re.search(r"--budget (\d+) would do", verdict)[1])
+    assert search(lambda plan: 18, budget=enough).has_tried_all

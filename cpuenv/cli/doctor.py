@@ -31,7 +31,11 @@ class PidOrCommand(click.Command):
     context_settings=TAKES_A_COMMAND,
     short_help="Say why a job is slow, or check this machine.",
 )
-@click.option("--seconds", type=Seconds(), help="How long to watch a PID. Default: 3.")
+@click.option(
+    "--seconds",
+    type=Seconds(),
+    help="How long to watch a PID (default: 3), or when to end a command.",
+)
 @click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False),
@@ -68,8 +72,8 @@ def doctor(
         raise BadUsage(f"{' '.join(target)!r} is not a pid; to run a command, put -- before it")
     if data is not None and target:
         raise BadUsage("--data is for the check of the machine; leave out the pid or command")
-    if seconds is not None and pid is None:
-        raise BadUsage("--seconds needs a pid")
+    if seconds is not None and not target:
+        raise BadUsage("--seconds needs a pid or a command")
     extra: dict[str, Any]
     job = None
     try:
@@ -81,7 +85,7 @@ def doctor(
         else:
             if pid is None:
                 window, remarks, job = observe.observe_command(
-                    target, stdout=2 if as_json else None
+                    target, 2 if as_json else None, seconds
                 )
             else:
                 with Progress() as progress:

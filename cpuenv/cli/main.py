@@ -10,8 +10,8 @@ from .. import __version__
 from ..errors import BadUsage, Failure, say
 
 # Each command lives in the module of its name, which is imported only when it is needed.
-COMMANDS = ("run", "export", "show", "doctor", "pin", "tune", "capture")
-NEED_POSIX = ("pin", "tune")
+COMMANDS = ("run", "check", "export", "show", "doctor", "pin", "tune", "capture")
+NEED_POSIX = ("check", "pin", "tune")
 INTERRUPTED = 130
 
 
@@ -52,6 +52,7 @@ def cpuenv(context: click.Context) -> None:
     \b
     Examples:
       cpuenv run -- python train.py
+      cpuenv check -- python train.py
       cpuenv show --trainers 4
       eval $(cpuenv export 4)
       cpuenv doctor 4321
@@ -84,6 +85,9 @@ def meant_export(arguments: list[str]) -> bool:
 
 
 def main() -> NoReturn:
+    if (state := vars(sys).get("_cpuenv_state")) and state.report:  # we are no part of the job
+        state.report(with_pools=False, is_cpuenv=True)
+        state.report = None
     try:
         sys.exit(cpuenv.main(prog_name="cpuenv", standalone_mode=False))
     except Failure as error:

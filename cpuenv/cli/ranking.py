@@ -105,7 +105,9 @@ def draw_verdict(
         lead = math.exp(search.lead(search.best, search.default))
         verdict = f"{label(search.best)} led with {lead:.2f} times the default, but is unconfirmed."
     elif not is_complete or search.ran_out_of_time:
-        verdict = f"No gain showed in {counted(len(search.trials), 'trial')}, but plans are untried."
+        verdict = (
+            f"No gain showed in {counted(len(search.trials), 'trial')}, but plans are untried."
+        )
     else:
         verdict = "No plan was faster than the default by more than the noise. Keep the default."
     if search.ran_out_of_time:

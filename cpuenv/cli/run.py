@@ -58,11 +58,16 @@ def run(
 
 
 def prepare(
-    command: tuple[str, ...], spawn: bool, claim: bool, quiet: bool, given: Mapping[str, object]
+    command: tuple[str, ...],
+    spawn: bool,
+    claim: bool,
+    quiet: bool,
+    given: Mapping[str, object],
+    verb: str = "run",
 ) -> Job:
     """Plan for the command, and say what the plan is."""
     if not command:
-        raise BadUsage("no command to run; try: cpuenv run -- python train.py")
+        raise BadUsage(f"no command to run; try: cpuenv {verb} -- python train.py")
     if spawn and claim:
         raise BadUsage("--spawn and --claim do not go together")
     program = inspect_program(locate(command[0]))

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..cpulist import name_cpus
-from ..job.setup import resolve
 from ..libraries.variables import COUNT_VARIABLES
-from ..policy.handoff import EXPORT
+from ..policy.handoff import read_handoff
 from ..policy.variables import BINDING_VARIABLES
 from ..text import counted, duration_text, size_text, whole_number
+from ..topology.detect import read_machine
 from ..topology.machine import Machine
 from ..topology.model import read_model
+from ..topology.root import LiveRoot
 from .processes import shown_settings
 from .samples import Finding
 from .storage import measure_storage
@@ -33,8 +34,7 @@ class Checkup:
 
 def check_up(data: str | None, progress: Callable[[str], None]) -> Checkup:
     report = Checkup()
-    setup = resolve({"cpu0": "use", "malloc": "system"}, EXPORT)
-    machine = setup.machine
+    machine = read_machine(LiveRoot())
     usable = max(1, min(len(machine.allowed), int(machine.quota or len(machine.allowed))))
     progress("reading the CPU model")
     name, instruction_sets = read_model()
@@ -76,11 +76,16 @@ def variable_findings(settings: Mapping[str, str], usable: int) -> Iterator[Find
     counts = {name: whole_number(settings[name]) for name in COUNT_VARIABLES if name in settings}
     stale = [name for name, count in counts.items() if not count or count > usable]
     if stale:
+        # A bare export would bring back the count that an earlier one was given.
+        handoff = read_handoff(os.environ)
+        is_asked_for = "CPUENV_THREADS" in os.environ or bool(
+            handoff and "threads" in handoff.options
+        )
         yield Finding(
             "stale-variable",
             f"{' '.join(f'{name}={settings[name]}' for name in stale)}: this shell can use"
             f" {counted(usable, 'CPU')}, so a count must be from 1 to {usable}",
-            "eval $(cpuenv export)",
+            f"eval $(cpuenv export{f' --threads {usable}' * is_asked_for})",
         )
     wanted = counts.get("OMP_NUM_THREADS")
     clashes = [

@@ -1,9 +1,42 @@
 """Findings about threads that lack a CPU, and CPUs that lack a thread."""
 
 from ..cpulist import format_list, name_cpus
-from ..text import counted
-from .fixes import rerun
+from ..text import counted, whole_number
+from .fixes import job_command, options_in_force, rerun, spawns, trainers_of
 from .samples import Finding, Window
+
+
+def own_threads_fix(window: Window, room: float, demand: float) -> str:
+    """For a job that wants `demand` CPUs where it has `room`."""
+    pools = [size for each in window.inside.values() for size in each.pools.values()]
+    counts = (whole_number((p.settings or {}).get("OMP_NUM_THREADS")) for p in window.working)
+    given = max(filter(None, counts), default=0)
+    if options_in_force(window) is None:
+        # A plan cures pools that are too large, but not many threads that each call one.
+        is_nested = len(window.working) == 1 and 1 < max(pools, default=0) <= room
+        return rerun(window, threads=max(1, int(max(pools) * room / demand)) if is_nested else None)
+    if any("above its share" in text for each in window.inside.values() for text in each.problems):
+        return "torch.set_num_threads(cpuenv.plan().threads)  # or drop the job's own count"
+    if given > 1:
+        return rerun(window, threads=max(1, min(given - 1, int(given * room / demand))))
+    return ""
+
+
+def neighbours_fix(window: Window, jobs: int) -> tuple[str, str]:
+    ranks, options = trainers_of(window), options_in_force(window) or {}
+    jobs = min(jobs, len(window.mask) // max(1, ranks))
+    if jobs > 1:
+        inner = f"cpuenv run --trainers {ranks} --spawn -- " if spawns(window) else ""
+        fix = f"cpuenv run --trainers {jobs} --claim -- {inner}{job_command(window)}"
+        return fix, "Start the other jobs that way too, so that each has CPUs of its own."
+    if len(window.busy) > ranks and options.get("threads") != "auto":
+        return rerun(
+            window, threads="auto"
+        ), "The machine is full. That makes do with what is left."
+    return (
+        "ps -eo pid,user,pcpu,psr,comm --sort=-pcpu | head",
+        "The machine is full, so no plan can help. That lists who uses it.",
+    )
 
 
 def throttled(window: Window) -> Finding | None:
@@ -16,8 +49,8 @@ def throttled(window: Window) -> Finding | None:
         f"a cgroup quota of {seen.quota:g} CPUs stopped the job in {seen.periods:.0%} of the"
         f" scheduler's periods; its {counted(len(window.busy), 'busy thread')} wanted"
         f" {demand:.1f} CPUs",
-        rerun(window),
-        "That sizes the pools for the quota. Only a higher quota gives the job more CPU time.",
+        own_threads_fix(window, seen.quota, demand),
+        "Only a higher quota gives the job more CPU time.",
         severity=0.5 + queued / demand / 2,
     )
 
@@ -61,7 +94,7 @@ def oversubscribed(window: Window) -> Finding | None:
             "oversubscribed",
             f"{demand:.1f} threads in {counted(len(window.working), 'process')} were runnable on"
             f" {counted(cpus, 'CPU')} on average; {waited}",
-            rerun(window),
+            own_threads_fix(window, cpus, demand),
             f"Also run no more than {counted(cpus, 'busy process')}."
             if too_many
             else "Also remove any thread count that the program sets itself.",
@@ -70,14 +103,13 @@ def oversubscribed(window: Window) -> Finding | None:
     others = sum(window.cpus[cpu].busy for cpu in window.mask & window.cpus.keys()) - (
         demand - queued
     )
-    if queued >= 0.35 * demand and others >= 0.3 * cpus and not throttled(window):
+    if queued >= 0.35 * demand and others >= 0.3 * cpus and window.busy and not throttled(window):
         jobs = max(2, round(demand / max(demand - queued, 0.05)))
         return Finding(
             "oversubscribed",
             f"other processes used {others:.1f} of the job's {counted(cpus, 'CPU')}, where it had"
             f" {demand:.1f} runnable threads; {waited}",
-            rerun(window, "--trainers", str(jobs), "--claim"),
-            "Start the other jobs that way too, so that each has CPUs of its own.",
+            *neighbours_fix(window, jobs),
             severity=queued / demand,
         )
     return None
@@ -106,7 +138,7 @@ def serial(window: Window) -> Finding | None:
         f"one thread at a time does the work of pid {process.pid} ({load:.1f} CPUs), while"
         f" {window.idle(window.mask):.1f} of its {len(window.mask)} CPUs idle"
         + ("; it was started with OMP_NUM_THREADS=1" if limited else ""),
-        rerun(window) if limited else "for batch in cpuenv.watch(loader): ...",
+        rerun(window, threads=None) if limited else "for batch in cpuenv.watch(loader): ...",
         "That raises the thread count to the job's share."
         if limited
         else "That shows whether the time goes to loading data, which DataLoader workers can"
@@ -131,7 +163,7 @@ def cpu0_interrupts(window: Window) -> Finding | None:
         "cpu0-interrupts",
         f"the job runs on CPU {cpu}, which spends {share:.0%} of its time on interrupts;"
         f" the other CPUs spend {elsewhere:.0%}",
-        rerun(window, *(["--cpu0", "avoid"] if cpu == 0 else ["--cpus", format_list(rest)])),
+        rerun(window, cpu0="avoid") if cpu == 0 else rerun(window, cpus=format_list(rest)),
         "A team of threads is only as fast as its slowest member.",
         severity=0.3 + share,
     )

@@ -1,54 +1,14 @@
-"""Findings about waiting for data, and about memory."""
+"""Findings about files and memory."""
 
 from ..cpulist import format_list
-from ..text import counted, size_text
+from ..text import size_text
 from .fixes import rerun
-from .samples import Finding, Process, Thread, Window
+from .samples import Finding, Thread, Window
 
 # Low estimates of the kernel's time for a fault. They tell faults from its other work.
 SMALL_FAULT_SECONDS, HUGE_FAULT_SECONDS = 1e-6, 100e-6
 BULK_BYTES_PER_SECOND = 20e6
 NOTABLE_MEMORY = 16 << 20
-
-
-def loader_workers(window: Window, trainer: Process, main: Thread) -> list[Process]:
-    children = [
-        process
-        for process in window.processes.values()
-        if process.parent == trainer.pid and process.rank == trainer.rank
-    ]
-    if named := [child for child in children if child.name == "pt_data_worker"]:
-        return named
-    # Other workers are loaders only if the main thread itself is taking data from them.
-    return [child for child in children if child.is_worker] if main.read else []
-
-
-def loader_bound(window: Window) -> Finding | None:
-    for main in window.threads:
-        if main.tid != main.pid or main.demand > 0.6:
-            continue
-        workers = [
-            p
-            for p in loader_workers(window, window.processes[main.pid], main)
-            if p in window.working
-        ]
-        load = sum(t.demand + t.blocked for p in workers for t in window.by_process[p.pid])
-        # Workers that are replaced every epoch each show only a part of the load.
-        if load < 0.6 or (load < 0.6 * len(workers) and main.demand > 0.3):
-            continue
-        spare = round(min(window.idle(window.mask), (window.quota or float("inf")) - load))
-        return Finding(
-            "loader-bound",
-            f"the trainer (pid {main.pid}) was asleep {1 - main.demand:.0%} of the time, while its"
-            f" {counted(len(workers), 'loader worker')} kept {load:.1f} CPUs busy",
-            f"DataLoader(dataset, num_workers={round(load) + max(0, spare)},"
-            " persistent_workers=True, worker_init_fn=cpuenv.worker_init)",
-            f"There is room for {counted(spare, 'more worker')}."
-            if spare > 0
-            else "No CPU is left for more workers: prepare the data ahead of time, or add CPUs.",
-            severity=1 - main.demand,
-        )
-    return None
 
 
 def io_stall(window: Window) -> Finding | None:
@@ -111,9 +71,9 @@ def page_faults(window: Window) -> Finding | None:
     return Finding(
         "page-faults",
         f"up to {share:.0%} of CPU time is in the kernel, with {rate:,.0f} page faults a second",
-        rerun(window, *(["--malloc", "tcmalloc"] if is_tuned else [])),
+        rerun(window, malloc="tcmalloc" if is_tuned else None),
         "That makes the allocator keep freed memory, instead of faulting it in again at every step."
-        " It gains most with tcmalloc installed.",
+        + " tcmalloc must be installed, and can double a job's memory." * is_tuned,
         severity=share,
     )
 
@@ -135,7 +95,7 @@ def remote_memory(window: Window) -> Finding | None:
             f" {size_text(sum(sizes.values()))} is on node {format_list(remote)}",
             f"cpuenv pin {process.pid} --cpus {format_list(window.nodes[far])}"
             if window.is_running and far in window.nodes
-            else rerun(window, "--cpus", format_list(window.nodes[home[0]])),
+            else rerun(window, cpus=format_list(window.nodes[home[0]])),
             "`cpuenv run` pins before any memory is touched, and prefers that node's.",
             severity=0.4 * share + 0.1,
         )

@@ -3,12 +3,13 @@
 import os
 
 from ..libraries.variables import COUNT_VARIABLES
-from . import cpu_rules, data_rules
-from .fixes import job_command, rerun
+from . import cpu_rules, data_rules, loader_rules
+from .fixes import job_command, rerun, with_a_fix
 from .samples import Finding, Window
 
 # The one busy thread is then a symptom, and not the cause.
-EXPLAIN_SERIAL = {"loader-bound", "io-stall", "throttled"}
+EXPLAIN_SERIAL = {"loader-bound", "io-stall", "throttled", "straggler", "hung"}
+BESIDE_COUNTS = {"small-shm", "hung", "loader-bound", "straggler"}  # no count would mend these
 ABOUT_COUNTS = {"oversubscribed", "throttled"}
 
 
@@ -32,6 +33,7 @@ def two_runtimes(window: Window) -> Finding | None:
 
 
 def not_applied(window: Window, others: list[Finding]) -> Finding | None:
+    others = [each for each in others if each.code not in BESIDE_COUNTS]
     settings = [process.settings for process in window.working]
     if not others or not settings or any(s is None or s.keys() & COUNT_VARIABLES for s in settings):
         return None
@@ -56,7 +58,10 @@ RULES = (
     cpu_rules.oversubscribed,
     cpu_rules.serial,
     cpu_rules.cpu0_interrupts,
-    data_rules.loader_bound,
+    loader_rules.loader_bound,
+    loader_rules.small_shm,
+    loader_rules.straggler,
+    loader_rules.hung,
     data_rules.io_stall,
     data_rules.page_faults,
     data_rules.remote_memory,
@@ -70,4 +75,6 @@ def diagnose(window: Window) -> list[Finding]:
     if EXPLAIN_SERIAL & {finding.code for finding in findings}:
         findings = [finding for finding in findings if finding.code != "serial"]
     findings += filter(None, [not_applied(window, findings)])
-    return sorted(findings, key=lambda finding: -finding.severity)
+    return sorted(
+        (with_a_fix(each, window) for each in findings), key=lambda finding: -finding.severity
+    )

@@ -1,36 +1,84 @@
 """Write the commands that findings offer."""
 
-import os
 import re
 import shlex
+from collections.abc import Sequence
 
-from .processes import SHOWN
-from .samples import Window
+from ..policy.request import OPTIONS
+from .processes import SHOWN, cpuenvs_arguments
+from .samples import Finding, Process, Window
 
 LONGEST_COMMAND = 200
 PLACEHOLDER = "COMMAND"
 ASSIGNMENT = re.compile(r"(?<![\w.-])([A-Za-z_]\w*)=")
+TAKE_A_VALUE = {f"--{name}" for name in (*OPTIONS, "grace")}
+
+
+def first_of(window: Window) -> Process:
+    return next(iter(window.processes.values()))
+
+
+def split_run(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the flags of `cpuenv run`, if these words are that, and the command."""
+    arguments = list(cpuenvs_arguments(words) or ())
+    if arguments[:1] != ["run"]:
+        return [], list(words)
+    end = 1
+    while end < len(arguments) and arguments[end].startswith("-") and arguments[end] != "--":
+        end += 1 + (arguments[end] in TAKE_A_VALUE)
+    return arguments[1:end], arguments[end + (arguments[end : end + 1] == ["--"]) :]
 
 
 def job_command(window: Window) -> str:
-    """Return the job's command line, unless it is unwieldy or could show a variable."""
-    words = list(next(iter(window.processes.values())).command)
-    if "cpuenv" in map(os.path.basename, words[:3]):
-        words = words[words.index("--") + 1 :] if "--" in words else []
-    line = shlex.join(words)
+    """Return the job's command line, unless it is unknown, unwieldy or could show a variable."""
+    first = first_of(window)
+    line = "" if first.is_retitled else shlex.join(split_run(first.command)[1])
     sets_variables = not SHOWN.issuperset(ASSIGNMENT.findall(line))
-    return (
-        line
-        if 0 < len(line) <= LONGEST_COMMAND and line.isprintable() and not sets_variables
-        else PLACEHOLDER
-    )
+    is_fit = 0 < len(line) <= LONGEST_COMMAND and line.isprintable() and not sets_variables
+    return line if is_fit else PLACEHOLDER
 
 
-def rerun(window: Window, *flags: str) -> str:
-    """Return the `cpuenv run` line for the job, with a share for each process that works."""
-    first = next(iter(window.processes.values()))
+def options_in_force(window: Window) -> dict[str, str] | None:
+    """Those that the job was started with, or None if it runs without cpuenv."""
+    planned = (each.options for each in window.processes.values() if each.options is not None)
+    options, is_spawned = next(planned, None), spawns(window)
+    if options is None:
+        return None
+    return {n: v for n, v in options.items() if n in OPTIONS and not (is_spawned and n == "rank")}
+
+
+def spawns(window: Window) -> bool:
+    return "--spawn" in split_run(first_of(window).command)[0]
+
+
+def trainers_of(window: Window) -> int:
     workers = [process for process in window.working if process.name != "pt_data_worker"]
-    trainers = len({process.rank for process in workers} - {None}) or len(workers)
-    words = ["--trainers", str(trainers)] if trainers > 1 and "--trainers" not in flags else []
-    words += ["--spawn"] if "--spawn" in first.command and "run" in first.command[:4] else []
-    return " ".join(["cpuenv", "run", *words, *flags, "--", job_command(window)])
+    return len({process.rank for process in workers} - {None}) or len(workers)
+
+
+def line_for(window: Window, verb: str, options: dict[str, str]) -> str:
+    words = [word for name in OPTIONS if name in options for word in (f"--{name}", options[name])]
+    start = shlex.join(["cpuenv", *verb.split(), *words, *["--spawn"] * spawns(window)])
+    return f"{start} -- {job_command(window)}"
+
+
+def rerun(window: Window, **changes: object) -> str:
+    """Return the `cpuenv run` line with these changes, or "" if the job has all that already.
+
+    A job without a plan gets a share for each process that works. None removes an option.
+    """
+    now, trainers = options_in_force(window), trainers_of(window)
+    base = now if now is not None else {"trainers": str(trainers)} if trainers > 1 else {}
+    options = {name: str(v) for name, v in {**base, **changes}.items() if v is not None}
+    return "" if options == now else line_for(window, "run", options)
+
+
+def with_a_fix(finding: Finding, window: Window) -> Finding:
+    """Where no rule has a change to offer, say so, and offer a closer look."""
+    if finding.fix:
+        return finding
+    look = line_for(window, "check --seconds 30", options_in_force(window) or {})
+    unknown = "doctor knows no setting that would help; this shows what each process really runs."
+    return Finding(
+        finding.code, finding.evidence, look, f"{unknown} {finding.advice}", finding.severity
+    )

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..errors import Failure
+from ..errors import Failure, say
 from ..job.program import inspect_program, locate
 from ..launcher.start import Job
+from ..policy.handoff import DIAGNOSING
 from ..system.tree import is_alive, require_process
 from ..text import counted
+from .inside import Reports
 from .sampler import Sampler
-from .samples import Window
+from .samples import Inside, Window
 
 if TYPE_CHECKING:
     from ..launcher.supervise import Supervisor  # needs POSIX signals
 
 COULD_NOT_LOOK = 2
 SHORTEST_WINDOW = 0.2
-LONGEST_START_UP = 30.0
+LONGEST_START_UP = GRACE = 30.0
 
 
 def observe_pid(pid: int, seconds: float) -> tuple[Window, list[str]]:
@@ -45,28 +48,38 @@ def observe_pid(pid: int, seconds: float) -> tuple[Window, list[str]]:
 
 
 def observe_command(
-    command: Sequence[str], stdout: int | None
+    command: Sequence[str], stdout: int | None, seconds: float | None
 ) -> tuple[Window, list[str], Supervisor]:
+    """With `seconds`, the job is ended after that time."""
     require_process(os.getpid(), COULD_NOT_LOOK)
     from ..launcher.supervise import Supervisor
 
     try:
-        [start] = Job(None, inspect_program(locate(command[0])), command).starts()
+        job = Job(None, inspect_program(locate(command[0])), command)
     except Failure as error:
         raise Failure(str(error), COULD_NOT_LOOK) from None
+    told: set[int] = set()
 
-    def redirected() -> None:
-        if stdout is not None:
-            os.dup2(stdout, 1)
-        start()
+    def has_ended(pause: float) -> bool:
+        reports.ask(sampler.tree.parents)
+        for pid in {pid for pid, each in sampler.processes.items() if each.is_stuck} - told:
+            told.add(pid)
+            say(f"pid {pid} seems to hang; Ctrl-C ends the job and gives the report")
+        return supervisor.wait(pause)
 
-    with Supervisor([redirected], grace=math.inf) as supervisor:
-        sampler = Sampler(next(iter(supervisor.running)))
-        sampler.follow(supervisor.wait)
-    # Imports and model loading would read as faults of the training.
-    start_up = min(LONGEST_START_UP, (sampler.snapshots[-1].time - sampler.snapshots[0].time) / 2)
-    window = sampler.window(start_up, is_running=False)
+    with Reports() as reports:
+        starts = job.starts({**reports.variables(), DIAGNOSING: "1"}, stdout)
+        with Supervisor(starts, grace=GRACE if seconds else math.inf) as supervisor:
+            sampler = Sampler(next(iter(supervisor.running)))
+            if is_cut_short := sampler.follow(has_ended, seconds or math.inf):
+                reports.ask(sampler.tree.parents, at_once=True)
+                supervisor.wait(SHORTEST_WINDOW)
+                supervisor.stop()
+                supervisor.status = 0
+        reports.read()
     outcome = f"the command ended with status {supervisor.status}"
+    outcome = f"the command was ended after {seconds:g} s" if is_cut_short else outcome
+    window, start_up = training_window(sampler, reports.latest)
     if window is None or window.seconds < SHORTEST_WINDOW:
         supervisor.pass_on_ctrl_c()
         raise Failure(f"{outcome} before it could be measured", COULD_NOT_LOOK)
@@ -74,11 +87,23 @@ def observe_command(
     return window, remarks + blind_spots(window), supervisor
 
 
+def training_window(sampler: Sampler, inside: dict[int, Inside]) -> tuple[Window | None, float]:
+    """Imports and model loading would read as faults, so keep to the steps where those are seen."""
+    first, last = sampler.snapshots[0].time, sampler.snapshots[-1].time
+    start, end = first + min(LONGEST_START_UP, (last - first) / 2), math.inf
+    spans = [(each.began, each.last or 0) for each in inside.values() if each.steps]
+    if spans and (span := (min(a for a, _ in spans), max(b for _, b in spans)))[1] - span[0] > 1:
+        start, end = span[0] + min(1, (span[1] - span[0]) / 4), span[1]
+    window = sampler.window(start, end, is_running=False)
+    return window and dataclasses.replace(window, inside=inside), start - first
+
+
 def blind_spots(window: Window) -> list[str]:
     remarks = [] if window.working else ["the job was idle: it waits for something outside itself"]
     if hidden := sum(p.settings is None and bool(p.command) for p in window.processes.values()):
         remarks.append(
-            f"this report is partial: the variables, libraries, memory and I/O of"
-            f" {counted(hidden, 'process')} of another user cannot be read"
+            f"this report is partial: the variables of {counted(hidden, 'process')} are unknown."
+            " Those of another user cannot be read, nor their libraries, memory and I/O, and"
+            " a process that renames itself erases them"
         )
     return remarks

@@ -22,6 +22,7 @@ from ..text import counted
 from ..topology.cgroups import read_cpuset
 from ..topology.detect import read_machine
 from ..topology.root import LiveRoot
+from .processes import known_environment
 from .sampler import Sampler
 
 LOOK_SECONDS = 0.5
@@ -46,6 +47,12 @@ def plan_for_job(pid: int, given: Mapping[str, object]) -> Setup:
     notes = Notes()
     for name in asked.keys() - options.keys():
         notes.add(f"--{name} cannot change in a running job", WARNING)
+    if unknown := [member for member in members if known_environment(member) is None]:
+        notes.add(
+            f"the ranks of {counted(len(unknown), 'process')} are unknown, since their variables"
+            " cannot be read: pin each by its pid, with --trainers and --rank",
+            WARNING,
+        )
     environ = procfs.environment_at_exec(pid)
     about_gpus = {
         name: value for name, value in environ.items() if "GPUS" in name or "DEVICE" in name

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..job.ranks import find_launch
 from ..libraries import openmp
 from ..libraries.variables import COUNT_VARIABLES, READERS
 from ..policy import kmp
 from ..policy.allocator import other_allocator
+from ..policy.handoff import read_handoff
 from ..policy.variables import BINDING_VARIABLES
 from ..policy.waiting import VARIABLES as WAIT_VARIABLES
 from ..system import procfs
@@ -54,24 +55,55 @@ def memory_by_node(pid: int) -> dict[int, int]:
     return dict(sizes)
 
 
+def known_environment(pid: int) -> dict[str, str] | None:
+    """None if it is off limits, or if the process has written over it, as setproctitle does."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            raw = file.read()
+    except OSError:
+        return None
+    return None if b"\0\0" in raw or (raw and b"=" not in raw) else procfs.environment_at_exec(pid)
+
+
+def command_of(pid: int) -> tuple[str, ...]:
+    return tuple(os.fsdecode(procfs.read(pid, "cmdline")).removesuffix("\0").split("\0"))
+
+
+def cpuenvs_arguments(words: Sequence[str]) -> Sequence[str] | None:
+    """Return what follows `cpuenv`, if that is the program which these words run."""
+    names = list(map(os.path.basename, words[:3]))
+    if names and names[0].startswith("python"):
+        start = 3 if names[1:] == ["-m", "cpuenv"] else 2 if names[1:2] == ["cpuenv"] else 0
+        return words[start:] if start else None
+    return words[1:] if names[:1] == ["cpuenv"] else None
+
+
+def waits_in_libgomp(pid: int) -> bool:
+    """Whether the main thread is in a system call made by libgomp. That needs ptrace rights."""
+    call = procfs.read(pid, "syscall").split()
+    lines = procfs.read(pid, "maps").splitlines() if len(call) > 3 else []
+    spans = (line.split()[0].split(b"-") for line in lines if b"/libgomp" in line)
+    return any(int(low, 16) <= int(call[-1], 16) < int(high, 16) for low, high in spans)
+
+
 def read_process(pid: int, parent: int, with_nodes: bool) -> Process | None:
     """Return None for one that has ended, so that what was read earlier stands."""
-    environ, libraries = procfs.environment_at_exec(pid), procfs.loaded_libraries(pid)
-    is_readable = os.access(f"/proc/{pid}/environ", os.R_OK)
-    launch = find_launch(environ)
+    environ, libraries = known_environment(pid), procfs.loaded_libraries(pid)
+    launch, handoff = find_launch(environ or {}), read_handoff(environ or {})
     details = holds_gpu(pid), memory_by_node(pid) if with_nodes else {}
-    command = tuple(os.fsdecode(procfs.read(pid, "cmdline")).removesuffix("\0").split("\0"))
-    if command == ("",):
+    if (command := command_of(pid)) == ("",):
         return None
     return Process(
         pid=pid,
         parent=parent,
         name=procfs.name_of(pid),
         command=command,
-        settings=shown_settings(environ) if is_readable else None,
+        settings=None if environ is None else shown_settings(environ),
         rank=launch.rank if launch else None,
         is_worker=procfs.is_fork(pid) or "--multiprocessing-fork" in command,
         runtimes=openmp.runtimes_among(libraries),
         holds_gpu=details[0],
+        options=handoff.options if handoff and handoff.base else None,
+        is_retitled=command[-2:] == ("", "") or (" " in command[0] and "/" not in command[0]),
         memory_by_node=details[1],
     )

@@ -1,7 +1,10 @@
 """Watch a process tree over time, and cut windows from what was seen."""
 
+import contextlib
 import dataclasses
 import itertools
+import math
+import os
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +16,7 @@ from ..topology.detect import read_machine
 from ..topology.root import LiveRoot
 from . import counters
 from .counters import Reading, Totals
-from .processes import read_process
+from .processes import read_process, waits_in_libgomp
 from .samples import Cpu, Process, Thread, Throttling, Window
 
 LEAST_PAUSE = 0.1
@@ -40,6 +43,8 @@ class Sampler:
         self.processes: dict[int, Process] = {}
         self.born: dict[int, float] = {}
         self.next_look: dict[int, float] = {}
+        self.used_in_libgomp: dict[int, float | None] = {}
+        self.shared_memory: tuple[int, ...] = ()
         self.snapshots: list[Snapshot] = []
 
     def look_at(self, pid: int, parent: int) -> None:
@@ -47,9 +52,15 @@ class Sampler:
         earlier = self.processes.setdefault(pid, Process(pid, parent, procfs.name_of(pid)))
         if process is None:
             return
+        stat = procfs.stat(pid) if process.runtimes and waits_in_libgomp(pid) else None
+        used = stat.in_user + stat.in_kernel if stat else None
+        is_stuck = used is not None and used == self.used_in_libgomp.get(pid)
+        self.used_in_libgomp[pid] = used
         self.processes[pid] = dataclasses.replace(
-            process, holds_gpu=process.holds_gpu or earlier.holds_gpu
+            process, holds_gpu=process.holds_gpu or earlier.holds_gpu, is_stuck=is_stuck
         )
+        if used is not None:
+            self.born[pid] = time.monotonic()  # look again soon
         root = LiveRoot()
         for folder in cgroups.group_folders(root, "cpu", str(pid)):
             if quota := cgroups.own_quota(root, folder):
@@ -79,6 +90,10 @@ class Sampler:
                     pid, tid, last.threads.get(tid), now - last.time
                 ):
                     threads[tid] = reading
+        with contextlib.suppress(OSError):
+            space = os.statvfs(f"/proc/{self.root}/root/dev/shm")
+            free = min([space.f_bavail * space.f_frsize, *self.shared_memory[1:]])
+            self.shared_memory = space.f_blocks * space.f_frsize, free
         groups = {folder: counters.read_throttling(folder) for folder in self.quotas}
         if len(self.snapshots) >= KEPT_SNAPSHOTS:  # drop the one that is closest to its neighbours
             times = [snapshot.time for snapshot in self.snapshots]
@@ -105,21 +120,22 @@ class Sampler:
             self.look_at(pid, parent)
         return True
 
-    def window(self, skip_seconds: float = 0.0, is_running: bool = True) -> Window | None:
-        kept = [
-            each for each in self.snapshots if each.time >= self.snapshots[0].time + skip_seconds
-        ]
+    def window(
+        self, start: float = 0.0, end: float = math.inf, is_running: bool = True
+    ) -> Window | None:
+        kept = [each for each in self.snapshots if start <= each.time <= end]
         if len(kept) < 2:
             return None
         cuts = sorted({round(part * (len(kept) - 1) / PARTS) for part in range(PARTS + 1)})
         # A sliver would show little but the cost of the samples at its ends.
         shortest = (kept[-1].time - kept[0].time) / PARTS / 3
         ends = itertools.pairwise(kept[cut] for cut in cuts)
-        parts = [
-            self.between(start, end) for start, end in ends if end.time - start.time >= shortest
-        ]
+        parts = [self.between(a, b) for a, b in ends if b.time - a.time >= shortest]
         return dataclasses.replace(
-            self.between(kept[0], kept[-1]), parts=parts, is_running=is_running
+            self.between(kept[0], kept[-1]),
+            parts=parts,
+            is_running=is_running,
+            shared_memory=self.shared_memory,
         )
 
     def between(self, first: Snapshot, last: Snapshot) -> Window:

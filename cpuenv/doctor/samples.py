@@ -46,7 +46,42 @@ class Process:
     """Forked, or started by multiprocessing."""
     runtimes: dict[str, str] = field(default_factory=dict)
     holds_gpu: bool = False
+    options: dict[str, str] | None = None
+    """Those of its plan, if it was started under one."""
+    is_retitled: bool = False
+    """It has written over its command line."""
+    is_stuck: bool = False
+    """Its main thread has lain in libgomp from one look to the next."""
     memory_by_node: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inside:
+    """What a Python process has said of itself: `cpuenv.status()`, and more. Times are seconds."""
+
+    pid: int
+    parent: int = 0
+    rank: int | None = None
+    kind: str = ""
+    """Its role, if it has taken one."""
+    plan: str = ""
+    cpus: list[int] = field(default_factory=list)
+    pools: dict[str, int] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    since: float = 0.0
+    at: float = 0.0
+    steps: int = 0
+    seconds: float = 0.0
+    waiting: float = 0.0
+    """For data."""
+    blocked: float = 0.0
+    """For other ranks."""
+    began: float = 0.0
+    last: float | None = None
+    """With `began`, when its steps were."""
+    loader_workers: int | None = None
+    shared_bytes: int = 0
+    """What its loader's batches need in /dev/shm."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +113,9 @@ class Window:
     huge_faults: int = 0
     """Of the whole machine."""
     is_running: bool = True
+    inside: dict[int, Inside] = field(default_factory=dict)
+    shared_memory: tuple[int, ...] = ()
+    """The size of the job's /dev/shm, and the least that was free."""
     parts: list[Window] = field(default_factory=list)
     """The same stretch in pieces, to tell a lasting state from a phase."""
 
@@ -106,6 +144,14 @@ class Window:
     def mask(self) -> set[int]:
         masks = {thread.mask for process in self.working for thread in self.by_process[process.pid]}
         return set().union(*masks)
+
+    @cached_property
+    def stepping(self) -> list[Inside]:
+        """Those with enough steps to go by."""
+        return [each for each in self.inside.values() if each.steps >= 3 and each.seconds >= 0.5]
+
+    def demand_of(self, pid: int) -> float:
+        return sum(thread.demand for thread in self.by_process.get(pid, ()))
 
     def idle(self, cpus: set[int]) -> float:
         return sum(1 - self.cpus[cpu].busy for cpu in cpus if cpu in self.cpus)

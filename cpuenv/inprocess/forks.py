@@ -26,6 +26,8 @@ class ForkGuard:
             self.mask = set()
         if handoff and sorted(self.mask) == handoff.tuned:  # that suits only the trainer's steps
             self.mask = set(handoff.seat.training)
+        if self.mask and has_libgomp():  # load it once, and not in each child
+            from ..libraries import gomp  # noqa: F401
         self.replaced = None
         if self.mask and STATE.started_on_old_mask and kmp.VARIABLE in os.environ:
             # It would go back to the mask that it first saw. Give it one place: the whole seat.
@@ -51,9 +53,13 @@ class ForkGuard:
         STATE.team_would_hang = bool(self.mask) and keep_from_hanging()
 
 
+def has_libgomp() -> bool:
+    return "libgomp" in " ".join(procfs.loaded_libraries())
+
+
 def keep_from_hanging() -> bool:
     """Give OpenMP one thread if a larger team would hang. Return whether it would."""
-    if b"libgomp" not in procfs.read("self", "maps"):
+    if not has_libgomp():
         return False
     from ..libraries import gomp, openmp
 

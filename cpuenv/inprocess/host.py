@@ -77,6 +77,12 @@ def note_own_count() -> None:
     STATE.has_own_count = True
 
 
+def report(**more: object) -> None:
+    """Tell `check` or `doctor` what holds, if either is watching."""
+    if STATE.report:
+        STATE.report(**more)
+
+
 def own_variables() -> dict[str, str]:
     """The counts that the job has set itself."""
     from ..libraries.variables import READERS

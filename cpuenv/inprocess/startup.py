@@ -7,11 +7,13 @@ nothing else on the usual paths, not even __future__: hence their quoted annotat
 import os
 import sys
 
-from ..libraries.catalog import LIBRARIES, STEPS
+from ..libraries.catalog import DIAGNOSIS, LIBRARIES, STEPS
 from ..policy import kmp
 from ..policy.handoff import (
+    DIAGNOSING,
     EXPORT,
     RATE_FILE,
+    REPORTS,
     VARIABLE,
     Handoff,
     Seat,
@@ -43,6 +45,13 @@ READ_THE_MASK = ("numpy", "torch")
 
 
 def start() -> None:
+    place_this_process()
+    if REPORTS in os.environ:
+        install_patches(STEPS + DIAGNOSIS * (DIAGNOSING in os.environ))
+        load("reporting").start()
+
+
+def place_this_process() -> None:
     handoff = read_handoff(os.environ)
     if handoff is None or handoff.maker == EXPORT or not hook_is_on(os.environ):
         return

@@ -7,17 +7,20 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
+    from typing import Any
 
 
 class State:
     guards_programs = False
     started_on_old_mask = False  # Intel's or LLVM's runtime started before apply()
     team_would_hang: bool | None = None  # known only if a fork guard saw this process being made
-    role: object = None  # the pid that has taken a role, and that role
+    role: tuple[int, tuple[Any, ...]] | None = None  # the pid that has taken a role, and that role
     has_ranks = False  # it has started ranks of its own
     has_own_count = False  # the job has given a library that takes steps a count
     tuned = 0  # the count that the tuner has set
+    team_budget = 0  # the process's budget, while its threads have shares of it
+    report: Callable[..., None] | None = None  # under `check` and `doctor`
     is_writing = False  # the writes to os.environ are ours
 
     def __init__(self) -> None:

@@ -27,7 +27,7 @@ class Sharing:
 
     def __init__(self) -> None:
         self.lock, self.thread = _thread.RLock(), _thread._local()
-        self.teams = 0
+        self.teams = STATE.team_budget = 0
         self.before: Handoff | None = None
 
 
@@ -45,6 +45,7 @@ def start_team(handoff: Handoff, size: int) -> Team | None:
         if not SHARING.teams:
             sizing.pools_of_the_plan(handoff)
         SHARING.teams, SHARING.before = SHARING.teams + 1, before
+        STATE.team_budget = before.threads
     return Team(budget, size)
 
 
@@ -96,5 +97,6 @@ class Team:
             if before and read_handoff(os.environ):
                 if not SHARING.teams:  # a shared pool may have loaded meanwhile, and read a share
                     use(before.threads, before.share, with_shared=True)
+                    STATE.team_budget = 0
                 elif self.makers_share:
                     use(self.budget, self.budget)

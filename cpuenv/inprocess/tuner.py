@@ -33,7 +33,9 @@ def waits_for_other_ranks() -> bool:
     group = sys.modules.get("torch.distributed")
     if group and group.is_available() and group.is_initialized():
         return bool(group.get_world_size() > 1)
-    return any((whole_number(os.environ.get(n)) or 1) > 1 for n in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"))
+    return any(
+        (whole_number(os.environ.get(n)) or 1) > 1 for n in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")
+    )
 
 
 class Tuner:
@@ -65,14 +67,12 @@ class Tuner:
             return
         deciding = [self.sizes[sizing.key(p)] for p in self.pools if p.name in DECIDING_POOLS]
         threads = deciding[-1] if deciding else max(self.sizes.values())
-        self.placed = Placement(threads=max(1, min(threads, self.most)), cpus=tuple(self.cpus))
+        self.placed = Placement(threads=max(1, threads), cpus=tuple(self.cpus))
         self.loads, self.look_at = Loads(self.cpus), time.monotonic() + LOOK_SECONDS
         self.others = self.queued = 0.0
         self.alarms, self.quiet_until, self.needs_herding = 0, 0.0, False
         self.search = (Lockstep if waits_for_other_ranks() else Search)(self.places, self.placed)
         self.is_stopped = False
-        if threads != self.placed.threads:
-            self.move(self.placed)
 
     def places(self) -> Places:
         return Places(self.machine, self.cpus, self.most, self.loads.by_cpu)
@@ -89,7 +89,8 @@ class Tuner:
             return "the job sets its own thread count"
         if not self.pools:
             return "no thread pool is loaded that can be resized"
-        return "there is room for only one thread" if self.most == 1 else None
+        is_single = max(self.most, *self.sizes.values()) == 1
+        return "there is room for only one thread" if is_single else None
 
     def after_step(self, seconds: float) -> None:
         if self.is_stopped:
@@ -130,7 +131,9 @@ class Tuner:
     def place(self, placement: Placement) -> None:
         if self.machine.can_pin and list(placement.cpus) != self.mask:
             if handoff := read_handoff(os.environ):  # children go back to the whole seat
-                set_variables({VARIABLE: handoff.changed(tuned=format_list(placement.cpus)).encode()})
+                set_variables(
+                    {VARIABLE: handoff.changed(tuned=format_list(placement.cpus)).encode()}
+                )
             move_threads(list(placement.cpus))
             self.mask, self.needs_herding = procfs.mask_of(0), True
         sizing.set_sizes(self.pools, placement.threads, self.plan.threads if self.plan else 0)
@@ -154,7 +157,9 @@ class Tuner:
             return
         has_room = self.others - loads.others > max(0.5, 0.2 * len(self.cpus))
         is_crowded = queued > self.queued + 0.2 and self.placed.threads > 1
-        if now > self.quiet_until and (is_crowded or (has_room and self.placed.threads < self.most)):
+        if now > self.quiet_until and (
+            is_crowded or (has_room and self.placed.threads < self.most)
+        ):
             # Alarms that follow each other closely mean that nothing helps: heed them ever less.
             self.alarms = self.alarms + 1 if now < self.quiet_until + 5 else 0
             self.quiet_until = now + min(60, 2**self.alarms) * (1 + self.pid % 7 / 14)

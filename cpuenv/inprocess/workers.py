@@ -7,7 +7,7 @@ import os
 from ..errors import warn
 from ..libraries import pools
 from ..libraries.meter import Ration
-from ..libraries.patching import LOADER, RANK
+from ..libraries.patching import LOADER, POOL, RANK
 from ..libraries.variables import COUNT_VARIABLES, READERS
 from ..policy import kmp
 from ..policy.handoff import VARIABLE, Handoff, Launch, is_switched_off, read_handoff
@@ -23,7 +23,12 @@ GROWTH = Ration(20, 10)  # a change takes up to a millisecond
 
 
 def prepare(role: Role) -> None:
-    STATE.has_ranks |= role[0] == RANK
+    if role[0] == RANK:
+        STATE.has_ranks = True
+        from ..job.setup import resolve
+        from . import replan  # noqa: F401
+
+        resolve({}, late=Launch("LOCAL_RANK", *role[1:]))  # for the modules that it loads
     pools.known_pools()
 
 
@@ -50,7 +55,7 @@ def take_role(role: Role) -> None:
         become_rank(handoff, Launch("LOCAL_RANK", *role[1:]))
     elif role[0] == LOADER and handoff.seat.loading:
         become_loader()
-    else:
+    elif role[0] != POOL:
         take_share(handoff, role[1], is_firm=True)
 
 

@@ -180,3 +180,15 @@ STEPS = (
     Library("lightgbm", patches={"lightgbm.basic": "lightgbm.see_rounds"}),
     Library("xgboost", patches={"xgboost.core": "xgboost.see_rounds"}),
 )
+
+# Patches that only `doctor --` needs.
+DIAGNOSIS = (
+    Library(
+        "torch",
+        patches={
+            "torch.autograd": "torch.see_waits_for_ranks",
+            "torch.distributed.distributed_c10d": "torch.see_waits_for_ranks",
+            "torch.utils.data._utils.fetch": "torch.see_batch_size",
+        },
+    ),
+)

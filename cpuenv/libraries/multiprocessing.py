@@ -45,9 +45,10 @@ def give_roles(module: Any, job: Job) -> None:
         role = vars(self).pop(ROLE, None)
         if role and role[0] == POOL:
             size_each_task(self._args[0], Meter(role[1]), job)
-        elif role:
+        if role:
             job.take_role(role)
         yield None
+        job.report()  # a forked child runs no exit handler
 
 
 def send_role_ahead(module: Any, job: Job) -> None:
@@ -72,10 +73,16 @@ def pool_role(process: Any, budget: int) -> Role | None:
 
 
 def size_each_task(queue: Any, meter: Meter, job: Job) -> None:
+    share = reported = 0
+
     @around(queue, "get")
     def get(*_: Any, **__: Any) -> Steps:
+        nonlocal share, reported
+        if share != reported:  # a pool may kill its idle workers
+            reported = share
+            job.report()
         if (yield None) is not None:
-            job.take_share(meter.share())
+            job.take_share(share := meter.share())
 
 
 def meter_pools(module: Any, job: Job) -> None:

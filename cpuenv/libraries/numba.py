@@ -35,12 +35,12 @@ def pool(numba: Any) -> Pool:
 
 
 def start_at_the_share(module: Any, job: Job) -> None:
-    at_import = job.budget()
+    is_chosen = "NUMBA_NUM_THREADS" in job.own_variables()
 
     @around(module, "_launch_threads")
     def launch() -> Steps:
         budget = None if module._is_initialized else job.budget()
-        if budget and budget < module.NUM_THREADS == at_import:
+        if budget and budget < module.NUM_THREADS and not is_chosen:
             sizes = {each.path: each.read() for each in known_pools() if each.name == "openmp"}
             yield None
             module._set_num_threads(budget)

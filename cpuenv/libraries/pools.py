@@ -60,7 +60,13 @@ def native_pool(library: Library, path: str) -> Pool:
     write.argtypes = [ctypes.c_long]
     is_threaded_by_openmp = library.uses_openmp or hasattr(loaded, "omp_get_max_threads")
     return Pool(
-        name=library.name, path=path, read=read, write=write, uses_openmp=is_threaded_by_openmp
+        # Any call would start Intel's or LLVM's runtime.
+        has_started=openmp.has_started if openmp.family(path) in ("Intel", "LLVM") else None,
+        name=library.name,
+        path=path,
+        read=read,
+        write=write,
+        uses_openmp=is_threaded_by_openmp,
     )
 
 

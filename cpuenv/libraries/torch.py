@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from .patching import Job, Role, Steps
 
+BATCHES_AHEAD = 2  # DataLoader's default prefetch_factor
+
 
 def loader_role(process: Any, budget: int) -> Role:
     names = process._target.__code__.co_varnames
@@ -71,3 +73,29 @@ def see_own_count(module: Any, job: Job) -> None:
         if threading.current_thread() is threading.main_thread():  # not the pin-memory thread
             job.note_own_count()
         yield None
+
+
+def see_waits_for_ranks(module: Any, job: Job) -> None:
+    """DDP waits at the end of `backward`. The time that is not spent computing there is that."""
+    counter = job.counter()
+    for name in filter(vars(module).get, ("backward", "all_reduce", "barrier")):
+
+        @around(module, name)
+        def call(*_: Any, **__: Any) -> Steps:
+            before = time.perf_counter() - time.thread_time()
+            yield None
+            counter.blocked += time.perf_counter() - time.thread_time() - before
+
+
+def see_batch_size(module: Any, job: Job) -> None:
+    """Measure in the worker: a batch that does not fit /dev/shm never arrives."""
+    for fetcher in module._MapDatasetFetcher, module._IterableDatasetFetcher:
+
+        @around(fetcher, "fetch")
+        def fetch(self: Any, *_: Any) -> Steps:
+            torch = sys.modules["torch"]
+            if "_cpuenv_seen" not in vars(self) and (worker := torch.utils.data.get_worker_info()):
+                self._cpuenv_seen = True
+                leaves = torch.utils._pytree.tree_leaves((yield None))
+                size = sum(leaf.nbytes for leaf in leaves if isinstance(leaf, torch.Tensor))
+                job.report(shared_bytes=size * (BATCHES_AHEAD * worker.num_workers + 1))

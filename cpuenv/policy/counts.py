@@ -131,5 +131,3 @@ def hint_at_better_counts(
             " overflow its buffer table: --threads 64 avoids that",
             SURPRISE,
         )
-
-

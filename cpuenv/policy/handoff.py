@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 VARIABLE = "_CPUENV_PLAN"
 RATE_FILE = "_CPUENV_RATE_FILE"  # set by `cpuenv tune`, which reads the step rate from it
+REPORTS = "_CPUENV_REPORTS"  # set by `check` and `doctor`, which read each process's status there
+DIAGNOSING = "_CPUENV_DIAGNOSING"  # set by `doctor`, which needs more
 FORMAT = "1"
 EXPORT: "Final" = "export"
 RUN: "Final" = "run"
@@ -85,7 +87,13 @@ class Handoff:
 
     def made_mask(self, mask: "list[int]") -> bool:
         """Whether `mask` is cpuenv's doing, and not that of taskset or a launcher."""
-        return mask in (self.seat.cpus, self.seat.training, self.seat.loading, self.base, self.tuned)
+        return mask in (
+            self.seat.cpus,
+            self.seat.training,
+            self.seat.loading,
+            self.base,
+            self.tuned,
+        )
 
     def encode(self) -> str:
         fields = dict(self.fields)

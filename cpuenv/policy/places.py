@@ -93,7 +93,10 @@ class Places:
 
     def near(self, placement: Placement, ratio: float) -> Placement:
         threads = placement.threads
-        step = max(1 + (threads > LARGEST_ODD_COUNT or (threads == LARGEST_ODD_COUNT and ratio > 1)), round(abs(threads * (ratio - 1))))
+        step = max(
+            1 + (threads > LARGEST_ODD_COUNT or (threads == LARGEST_ODD_COUNT and ratio > 1)),
+            round(abs(threads * (ratio - 1))),
+        )
         wanted = threads + step if ratio > 1 else threads - step
         if threads < len(self.socket_cores) < wanted:  # another socket is another matter
             wanted = len(self.socket_cores)

@@ -51,7 +51,9 @@ def make_plan(
 
         seats = {tuple(sorted(set(a).difference(b))) for a, b in zip(slices, loader_cpus)}
         threads = min(starting_count(machine, list(cpus), threads) for cpus in seats)
-        notes.add(f"--threads auto starts with {threads}, and tunes that once it sees steps", SURPRISE)
+        notes.add(
+            f"--threads auto starts with {threads}, and tunes that once it sees steps", SURPRISE
+        )
     threads = min(threads, request.share or threads)
     mask_size = len(cpus if pins else machine.allowed)
     env = variables.count_variables(readers, machine, threads, mask_size, pins, environ)

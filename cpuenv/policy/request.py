@@ -52,7 +52,9 @@ class Option:
         number = whole_number(text[1:] if text.startswith("+") else text)
         if number is None or number < self.least:
             words = "".join(f", or {word}" for word in self.choices)
-            raise BadUsage(f"{label} must be a whole number of {self.least} or more{words}, not {shown}")
+            raise BadUsage(
+                f"{label} must be a whole number of {self.least} or more{words}, not {shown}"
+            )
         if number > MAX_CPUS:
             raise BadUsage(f"{label} is {number}, past the limit of {MAX_CPUS:,}")
         return number
@@ -77,7 +79,12 @@ class Request(Record):
         None, "Take only this trainer's slice. Default: the launcher's rank.", metavar="R", least=0
     )
     threads: int | None = option(
-        None, "Threads per trainer; auto finds them as the job runs. Default: CPUs // trainers.", least=1, choices=("auto",), tune=2, movable=False
+        None,
+        "Threads per trainer; auto finds them as the job runs. Default: CPUs // trainers.",
+        least=1,
+        choices=("auto",),
+        tune=2,
+        movable=False,
     )
     loaders: int = option(
         0, "CPUs of each slice to leave to data loading. Default: 0.", least=0, tune=6

@@ -37,6 +37,8 @@ class Counter:
     def start_over(self) -> None:
         self.steps = self.passed_over = 0
         self.seconds = self.waiting = self.waited = 0.0
+        self.blocked = 0.0  # waiting for other ranks
+        self.began = time.perf_counter()
         self.last: float | None = None
         self.told = 0, 0.0
 

@@ -58,7 +58,9 @@ class Lockstep:
         return median(self.times.get(placement) or [float("inf")])
 
     def is_clear_loser(self) -> bool:
-        is_slow = len(self.slot) > 1 and min(self.slot) > CLEARLY_SLOWER * self.seconds_of(self.best)
+        is_slow = len(self.slot) > 1 and min(self.slot) > CLEARLY_SLOWER * self.seconds_of(
+            self.best
+        )
         return is_slow and self.current != self.best
 
     def end_slot(self) -> None:

@@ -153,7 +153,7 @@ class Search:
         self.best = challenger if has_won else self.best
 
     def keep_watch(self, rest: float, spent: float, steps: int) -> Wishes:
-        """Return once the step time has shifted, or when another look would cost next to nothing."""
+        """Return once the step time has shifted, or when another look would cost little."""
         since, usual, due = self.seconds, None, math.inf
         while self.seconds < due:
             began, samples = self.seconds, list[float]()

@@ -15,7 +15,9 @@ def idle_seconds() -> dict[int, float]:
 
 
 def queued_seconds() -> dict[int, float]:
-    rows = ((tid, procfs.read(f"self/task/{tid}", "schedstat").split()) for tid in procfs.thread_ids())
+    rows = (
+        (tid, procfs.read(f"self/task/{tid}", "schedstat").split()) for tid in procfs.thread_ids()
+    )
     return {tid: int(row[1]) / 1e9 for tid, row in rows if row}
 
 

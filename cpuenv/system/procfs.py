@@ -62,9 +62,19 @@ def thread_ids(process: int | str = "self") -> list[int]:
     return numbered(f"/proc/{process}/task")
 
 
+OWN_LIBRARIES: dict[bytes | None, list[str]] = {}
+
+
 def loaded_libraries(process: int | str = "self") -> list[str]:
-    lines = (line for line in read(process, "maps").split(b"\n") if b".so" in line)
-    return list(dict.fromkeys(os.fsdecode(line.split(None, 5)[-1]) for line in lines))
+    """With torch loaded this takes 5 ms, so our own list is kept until a library comes or goes."""
+    size = status_field(process, "VmLib") if process == "self" else None
+    if (paths := OWN_LIBRARIES.get(size)) is None:
+        lines = (line for line in read(process, "maps").split(b"\n") if b".so" in line)
+        paths = list(map(os.fsdecode, dict.fromkeys(line.split(None, 5)[-1] for line in lines)))
+        if size:
+            OWN_LIBRARIES.clear()
+            OWN_LIBRARIES[size] = paths
+    return paths
 
 
 def mask_of(thread: int) -> list[int]:

@@ -102,7 +102,10 @@ class Space:
                 len(self.fixed.get("cpus", machine.allowed)), max(1, int(machine.quota or 65536))
             )
             most = most // self.default.setup.plan.threads or 1 if "threads" in self.fixed else most
-            for count in {*(most >> halved for halved in range(most.bit_length())), len(machine.numa_nodes)}:
+            for count in {
+                *(most >> halved for halved in range(most.bit_length())),
+                len(machine.numa_nodes),
+            }:
                 yield {"trainers": count}
 
     def threads(self, best: Candidate) -> Iterator[Options]:

@@ -169,7 +169,9 @@ class Search:
             def hope(each: Candidate, top: Candidate = top) -> float:
                 return self.lead(each, top) + 2 * self.margin(each, top)
 
-            rival = max((e for e in everyone if e is not top and not e.failure), key=hope, default=top)
+            rival = max(
+                (e for e in everyone if e is not top and not e.failure), key=hope, default=top
+            )
             if rival is top or hope(rival) < math.log(PLAY_OFF_GAIN):
                 break
             self.attempt(min(top, rival, key=lambda each: len(each.scores)), 2 * self.reserve)

@@ -17,7 +17,12 @@ from workloads import BENCHMARKED, WORKLOADS
 
 RUN = [sys.executable, "-m", "cpuenv", "run", "-q"]
 AUTO = "--threads auto"
-JOBS = [*(n for n in BENCHMARKED if n not in ("numpy", "sklearn")), "heavy-loader", "boosting", "tiny"]
+JOBS = [
+    *(n for n in BENCHMARKED if n not in ("numpy", "sklearn")),
+    "heavy-loader",
+    "boosting",
+    "tiny",
+]
 COST = """
 import time, torch
 optimizer = torch.optim.SGD([torch.zeros(1)])
@@ -78,7 +83,7 @@ def neighbours(name: str) -> None:
             early = sum(job.rate(b.started, b.started + 20) for job in (a, b))
             late = sum(job.rate(b.started + 20, b.started + 35) for job in (a, b))
         after = a.rate(time.monotonic() + 5, time.monotonic() + 15)
-    print(f"two {name} jobs against --trainers 2: first 20 s {early / told:.2f}, then {late / told:.2f}")
+    print(f"two jobs against --trainers 2: first 20 s {early / told:.2f}, then {late / told:.2f}")
     print(f"once one has ended, the other against its speed alone: {after / alone:.2f}", flush=True)
 
 
@@ -96,12 +101,17 @@ def against_fixed(name: str, seconds: float) -> None:
                 time.sleep(1)
                 job.send(signal.SIGSTOP)
         steps = [len(job.log.read_text().split()) for job in jobs.values()]
-    print(f"{name:18}{steps[-1] / max(steps[:-1]):6.2f} of the best fixed count; steps {steps}", flush=True)
+    print(
+        f"{name:18}{steps[-1] / max(steps[:-1]):6.2f} of the best fixed count; steps {steps}",
+        flush=True,
+    )
 
 
 def cost() -> None:
     micros = [
-        min(float(subprocess.check_output([*RUN, *flags, sys.executable, "-c", COST])) for _ in "ab")
+        min(
+            float(subprocess.check_output([*RUN, *flags, sys.executable, "-c", COST])) for _ in "ab"
+        )
         for flags in ([], AUTO.split())
     ]
     print(f"it adds {micros[1] - micros[0]:.1f} microseconds to a step")

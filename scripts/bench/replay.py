@@ -144,7 +144,9 @@ def main() -> None:
     results["geometric mean"] = list(map(geometric_mean, columns))
     results["worst"] = list(map(max, columns))
     for name, ratios in results.items():
-        print(f"{name:32}" + "".join(f"{r:{width}.3f}" for r, width in zip(ratios, (8, 11, 13, 13))))
+        print(
+            f"{name:32}" + "".join(f"{r:{width}.3f}" for r, width in zip(ratios, (8, 11, 13, 13)))
+        )
 
 
 if __name__ == "__main__":

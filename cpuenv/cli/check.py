@@ -1,0 +1,83 @@
+"""cpuenv check"""
+
+import json
+import os
+
+import click
+
+from ..errors import Failure, say
+from .options import (
+    TAKES_A_COMMAND,
+    Seconds,
+    claim_option,
+    grace_option,
+    json_option,
+    plan_options,
+    quiet_option,
+    spawn_option,
+)
+from .run import prepare
+
+HELD, BROKEN, COULD_NOT_TELL = range(3)
+
+
+@click.command(
+    context_settings=TAKES_A_COMMAND, short_help="Run a command, and show what each process got."
+)
+@plan_options
+@spawn_option
+@grace_option
+@claim_option
+@click.option("--seconds", type=Seconds(), help="End the job after this time.")
+@json_option
+@quiet_option
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def check(
+    command: tuple[str, ...],
+    spawn: bool,
+    grace: float,
+    claim: bool,
+    seconds: float | None,
+    as_json: bool,
+    quiet: bool,
+    **given: object,
+) -> int:
+    """Run COMMAND as `run` would, and show the CPUs and threads that each process really had.
+
+    \b
+    Examples:
+      cpuenv check -- python train.py
+      cpuenv check --seconds 30 --trainers 4 --spawn -- python train.py
+
+    Exit status: 0 if the plan held, 1 if not, 2 if the command failed or nothing could be seen.
+    """
+    from ..doctor.breaches import breaches, roster
+    from ..doctor.census import take_census
+    from ..system.tree import require_process
+    from . import roster as drawing
+
+    try:
+        require_process(os.getpid(), COULD_NOT_TELL)
+        job = prepare(command, spawn, claim, quiet, given, "check")
+    except Failure as error:
+        if as_json:
+            click.echo(json.dumps(drawing.as_json([], [str(error)], error.status)))
+        raise Failure(str(error), COULD_NOT_TELL) from None
+    census, supervisor = take_census(job, 2 if as_json else None, seconds, grace)
+    members, setup = roster(census), job.setup
+    cpus = len(setup.request.cpus or setup.machine.allowed) if setup else 0
+    problems = breaches(members, cpus)
+    doubt = ""
+    if census.status:
+        doubt = f"the command ended with status {census.status}"
+    elif not (census.reported or problems):
+        doubt = "no Python process was seen, so no thread pool could be read"
+    if as_json:
+        click.echo(json.dumps(drawing.as_json(members, problems, census.status)))
+    elif members:
+        verdict = drawing.draw_problems(problems) if problems else ["The plan held."] * (not doubt)
+        click.echo("\n".join(["", *drawing.draw_table(members), "", *verdict]))
+    if doubt:
+        say(doubt)
+    supervisor.pass_on_ctrl_c()
+    return COULD_NOT_TELL if doubt else BROKEN if problems else HELD

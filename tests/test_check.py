@@ -1,0 +1,172 @@
+"""cpuenv check and cpuenv.status(), on real jobs."""
+
+import json
+import shlex
+import sys
+
+import pytest
+from emulated import JOBS
+from support import CPUENV, EXAMPLE, MASK, cpuenv, is_running, needs_two_cpus, python
+
+from cpuenv.cli.roster import draw_table
+from cpuenv.doctor.breaches import breaches, roster
+from cpuenv.doctor.census import Census
+from cpuenv.doctor.samples import Inside
+
+pytestmark = needs_two_cpus
+TWO = ["--cpus", f"{MASK[0]},{MASK[1]}"]
+SPAWN = [*TWO, "--trainers", "2", "--spawn"]
+STATUS_KEYS = {
+    "version",
+    "pid",
+    "rank",
+    "cpus",
+    "pools",
+    "steps_per_second",
+    "data_wait",
+    "problems",
+}
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+
+
+def checked(*words, status=0, **options):
+    report = json.loads(cpuenv("check", "--json", *words, status=status, **options).stdout)
+    assert set(report) == {"version", "status", "processes", "problems"}
+    assert all(set(each) == {*STATUS_KEYS, "role"} for each in report["processes"])
+    return report
+
+
+def with_role(report, role):
+    return [each for each in report["processes"] if each["role"] == role]
+
+
+def test_status_changes_nothing_and_starts_no_pool():
+    code = """
+        import cpuenv, json, os
+        cpuenv.apply(threads=1)
+        import numba, numpy
+        list(cpuenv.watch(range(5)))
+        state = lambda: (dict(os.environ), os.listdir("/proc/self/task"))
+        before = state()
+        print(json.dumps(cpuenv.status()))
+        assert state() == before
+    """
+    seen = json.loads(python(code).stdout)
+    assert (set(seen), seen["pools"], seen["problems"]) == (STATUS_KEYS, {"openblas": 1}, [])
+    assert seen["steps_per_second"] > 0 <= seen["data_wait"] <= 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [*SPAWN, "python"],
+        [
+            *TWO,
+            "torchrun",
+            "--nproc-per-node",
+            "2",
+            "--master-addr",
+            "127.0.0.1",
+            "--master-port",
+            "29633",
+        ],
+    ],
+    ids=["spawn", "torchrun"],
+)
+def test_ranks_with_their_cpus_pools_and_steps(words):
+    report = checked(*words, EXAMPLE, "--steps", 10, env=LOOPBACK)
+    ranks = sorted(with_role(report, "rank"), key=lambda each: each["rank"])
+    assert [(each["cpus"], each["pools"]["torch"]) for each in ranks] == [
+        ([c], 1) for c in MASK[:2]
+    ]
+    assert all(each["steps_per_second"] > 0 for each in ranks)
+    assert len(report["processes"]) == 2 + len(with_role(report, "launcher")) + len(
+        with_role(report, "other")
+    )
+    assert len(with_role(report, "launcher")) == ("torchrun" in words)
+
+
+@pytest.mark.parametrize(
+    ("job", "role", "count"),
+    [("pool fork", "worker", 4), ("joblib loky", "worker", 4), ("loader fork", "loader", 3)],
+)
+def test_workers_are_seen(job, role, count, tmp_path):
+    report = checked(*TWO, "python", JOBS / "sharing.py", *job.split(), cwd=tmp_path)
+    assert len([each for each in with_role(report, role) if each["pools"]]) == count
+
+
+RANK_0 = f"{CPUENV} run -q --trainers 2 --rank 0 python -c 'import time; time.sleep(2)'"
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["python", "-c", "import numexpr; numexpr.set_num_threads(2)"], "numexpr runs 2 threads"),
+        (["python", "-c", f"import os; os.sched_setaffinity(0, {MASK})"], "beyond its CPU"),
+        (["python", "-I", "-S", "-c", "import time; time.sleep(1)"], "not reached"),
+    ],
+)
+def test_each_rank_that_breaks_the_plan_is_named(words, complaint):
+    report = checked(*SPAWN, "--", *words, status=1)
+    for rank in with_role(report, "rank"):
+        [problem] = rank["problems"]
+        assert complaint in problem
+        assert f"rank {rank['rank']} (pid {rank['pid']}): {problem}" in report["problems"]
+    assert len(report["problems"]) == 2
+
+
+def test_two_ranks_given_the_same_rank():
+    report = checked(*TWO, "sh", "-c", f"{RANK_0} & {RANK_0}; wait", status=1)
+    [problem] = report["problems"]
+    assert [f"(pid {each['pid']})" in problem for each in with_role(report, "rank")] == [True] * 2
+    checked(*TWO, "sh", "-c", f"{RANK_0}; {RANK_0}".replace("sleep(2)", "sleep(0)"))
+
+
+def test_more_trainers_than_cpus_share_by_plan():
+    checked(*TWO, "--trainers", 3, "--spawn", "python", "-c", "import time; time.sleep(1)")
+
+
+@pytest.mark.parametrize(
+    ("words", "status"), [("python -c 'exit(3)'", 3), ("true", 0), ("no-such-program", 127)]
+)
+def test_a_failure_or_nothing_seen_still_gives_a_report(words, status):
+    assert checked(*shlex.split(words), status=2)["status"] == status
+
+
+def test_seconds_ends_a_job_of_200_processes_and_leaves_nothing(tmp_path):
+    code = "import multiprocessing, numpy, time; pool = multiprocessing.Pool(200); time.sleep(999)"
+    env = {"TMPDIR": str(tmp_path), "TOKEN": "hunter2"}
+    report = checked("--seconds", 8, "sh", "-c", f"python -c '{code}'; true", env=env)
+    assert len(with_role(report, "worker")) == 200
+    assert with_role(report, "trainer")[0]["pools"]["openblas"]
+    assert not [each for each in report["processes"] if is_running(each["pid"])]
+    assert not list(tmp_path.iterdir())
+    assert "hunter2" not in json.dumps(report)
+
+
+def test_the_table_and_the_jobs_own_output():
+    done = cpuenv("check", "-q", *SPAWN, sys.executable, "-c", "import numpy; print('hello')")
+    lines = [line.split() for line in done.stdout.splitlines() if line]
+    assert lines[:2] == [["hello"]] * 2
+    assert [[*line[:2], *line[3:]] for line in lines[3:5]] == [
+        ["rank", str(rank), str(MASK[rank]), "-", "-", "1:", "openblas"] for rank in (0, 1)
+    ]
+    assert lines[5:] == [["The", "plan", "held."]]
+
+
+def test_8_ranks_of_16_workers_fit_80_columns():
+    census, pools = (
+        Census(),
+        dict.fromkeys(["torch", "openmp", "openblas", "numexpr", "opencv"], 31),
+    )
+    for rank in range(8):
+        cpus, pid = (
+            [n + 16 * rank + half for half in (0, 128) for n in range(16)],
+            4_000_000 + 100 * rank,
+        )
+        census.reported[pid] = Inside(pid, 1, rank, cpus=cpus, pools=pools, steps=99_999, seconds=1)
+        for worker in range(pid + 1, pid + 17):
+            census.reported[worker] = Inside(worker, pid, rank, "loader", cpus=cpus, pools=pools)
+    lines = "\n".join(draw_table(members := roster(census))[1:]).splitlines()
+    assert (max(map(len, lines)) <= 80, breaches(members, 256)) == (True, [])
+    assert sum("16 loaders" in line for line in lines) == 8
