@@ -122,6 +122,22 @@ def test_two_ranks_given_the_same_rank():
     checked(*TWO, "sh", "-c", f"{RANK_0}; {RANK_0}".replace("sleep(2)", "sleep(0)"))
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "signal.signal(signal.SIGURG, lambda *_: os._exit(3)); time.sleep(1.5)",
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]); time.sleep(1.5)"
+        "; assert not signal.sigpending()",
+        "got = []; signal.signal(signal.SIGALRM, lambda *_: got.append(1)); signal.alarm(2)"
+        "; signal.pause(); assert got",
+    ],
+    ids=["handler", "mask", "pause"],
+)
+def test_a_job_never_notices_the_signal_that_asks_it(code):
+    report = checked("python", "-c", f"import os, signal, time; {code}; import numpy")
+    assert with_role(report, "trainer")[0]["pools"]["openblas"]
+
+
 def test_more_trainers_than_cpus_share_by_plan():
     checked(*TWO, "--trainers", 3, "--spawn", "python", "-c", "import time; time.sleep(1)")
 

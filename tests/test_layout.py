@@ -8,10 +8,10 @@ import os
 import shutil
 
 import pytest
-from support import PROJECT, run
+from support import CPUENV, PROJECT, run
 
 import cpuenv
-from cpuenv.libraries.catalog import LIBRARIES
+from cpuenv.libraries.catalog import DIAGNOSIS, LIBRARIES, STEPS
 from cpuenv.policy.request import OPTIONS
 
 PACKAGE = PROJECT / "cpuenv"
@@ -89,6 +89,16 @@ def test_all_that_the_hook_can_reach_loads_in_python_3_8():
     assert run(OLDEST, "-B", "-c", code, cwd=PROJECT).stderr == ""
 
 
+@pytest.mark.skipif(not OLDEST, reason="needs Python 3.8")
+def test_check_and_the_tuner_run_in_python_3_8():
+    code = "import ctypes, time, cpuenv; ctypes.CDLL('libgomp.so.1')\n"
+    code += "for _ in cpuenv.watch(range(300)): time.sleep(0.011)"
+    done = run(CPUENV, "check", "--threads", "auto", OLDEST, "-B", "-c", code, cwd=PROJECT)
+    assert "warning" not in done.stderr
+    assert "--threads auto: " in done.stderr
+    assert ": openmp" in done.stdout
+
+
 def test_kmp_affinity_has_one_owner():
     owners = [name for name, path in MODULES.items() if '"KMP_AFFINITY"' in path.read_text()]
     assert owners == ["policy.kmp"]
@@ -103,7 +113,7 @@ def test_every_option_is_a_keyword_and_is_in_the_manual():
 
 def test_every_patch_exists_and_is_in_the_manual():
     manual = (PROJECT / "docs/internals.md").read_text()
-    for library in LIBRARIES:
+    for library in LIBRARIES + STEPS + DIAGNOSIS:
         for module, patch in library.patches.items():
             assert callable(library.function(patch))
             assert f"`{module}" in manual

@@ -54,8 +54,8 @@ def tune(
     """Run COMMAND many times under different plans, and print the best flags.
 
     The score is --metric, else the step rate (torch, LightGBM, XGBoost or cpuenv.watch), else the
-    wall time. With either of the first two,
-    trials stop after a few seconds. Options that you give stay fixed.
+    wall time. With either of the first two, trials stop after a few seconds. Options that you give
+    stay fixed.
 
     \b
     Examples:

@@ -182,7 +182,8 @@ class Tuner:
         if earlier == search.best:
             return
         best, first = search.best, search.first
-        gain = f"{search.gain:.2f} times as fast as the {first.threads} that it began with"
+        times = f"{search.gain:.2f} times" if search.gain > 1.02 else "about"
+        gain = f"{times} as fast as the {first.threads} that it began with"
         is_alone = not (self.plan and self.plan.trainers > 1)
         flags = search.places.flags(best) if is_alone else f"--threads {best.threads}"
         self.tell(

@@ -5,7 +5,7 @@ Part of the start-up hook: see inprocess/startup.py for why it imports so little
 
 import os
 
-from ..policy.handoff import Launch
+from ..policy.handoff import LOCAL_SIZE, Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 LAUNCHERS = (
     ("torchrun", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     ("DeepSpeed", "LOCAL_RANK", "LOCAL_SIZE"),
-    ("Lightning", "LOCAL_RANK", "_CPUENV_LOCAL_SIZE"),
+    ("Lightning", "LOCAL_RANK", LOCAL_SIZE),
     ("Paddle", "PADDLE_LOCAL_RANK", "PADDLE_LOCAL_SIZE"),
     ("Paddle", "PADDLE_RANK_IN_NODE", "PADDLE_LOCAL_SIZE"),
     ("Horovod", "HOROVOD_LOCAL_RANK", "HOROVOD_LOCAL_SIZE"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from ..policy.handoff import Handoff, Launch, gpus_mark
+from ..policy.handoff import LOCAL_SIZE, Handoff, Launch, gpus_mark
 from ..system import procfs
 from ..text import whole_number
 from ..topology.cgroups import read_cpuset
@@ -44,7 +44,7 @@ def gpus_of_all_ranks(
     own, planned = gpus_mark(environ), inherited.gpus if inherited else ""
     if inherited and continues and inherited.rank is not None:
         return planned
-    if planned == own or "_CPUENV_LOCAL_SIZE" in environ:  # Lightning hands its own view down
+    if planned == own or LOCAL_SIZE in environ:  # Lightning hands its own view down
         return own
     launchers = procfs.environment_at_exec(launcher_pid(launch, os.getppid())) if launch else {}
     return gpus_mark(launchers) if launchers else planned

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ..policy.handoff import LOCAL_SIZE
 from .patching import RANK, around
 
 TYPE_CHECKING = False
@@ -11,9 +12,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .patching import Job, Steps
-
-
-LOCAL_SIZE = "_CPUENV_LOCAL_SIZE"  # Lightning tells its ranks only the size over all machines
 
 
 def place_ranks(module: Any, job: Job) -> None:

@@ -26,7 +26,7 @@ def loader_role(process: Any, budget: int) -> Role:
 def rank_role(process: Any, budget: int) -> Role | None:
     """Only `start_processes` knows the number. A job may have imported it before apply()."""
     function, rank = process._args[:2]
-    for frame in sys._getframe(), *sys._current_frames().values():
+    for frame in [sys._getframe(), *sys._current_frames().values()]:
         caller: Any = frame
         while caller and caller.f_code.co_name != "start_processes":
             caller = caller.f_back

@@ -14,6 +14,7 @@ VARIABLE = "_CPUENV_PLAN"
 RATE_FILE = "_CPUENV_RATE_FILE"  # set by `cpuenv tune`, which reads the step rate from it
 REPORTS = "_CPUENV_REPORTS"  # set by `check` and `doctor`, which read each process's status there
 DIAGNOSING = "_CPUENV_DIAGNOSING"  # set by `doctor`, which needs more
+LOCAL_SIZE = "_CPUENV_LOCAL_SIZE"  # Lightning tells its ranks only the size over all machines
 FORMAT = "1"
 EXPORT: "Final" = "export"
 RUN: "Final" = "run"

@@ -10,6 +10,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator
 from statistics import median
+from typing import TYPE_CHECKING
 
 from ..policy.places import Placement, Places
 
@@ -20,8 +21,10 @@ ROUNDS, TURN_SAMPLES, TURN_SECONDS = 3, 5, 0.1
 NEARBY = 1.5
 SHIFT_SECONDS, SHORTEST_REST, LONGEST_REST = 1.0, 1.0, 120.0
 REST_PER_LOSS = 250  # looking again for no reason costs 0.4% of the time
-Wishes = Generator[Placement, float, None]
-"""Yields the placement to time next, and gets a sample of it."""
+
+if TYPE_CHECKING:
+    Wishes = Generator[Placement, float, None]
+    """Yields the placement to time next, and gets a sample of it."""
 
 
 class Search:
@@ -115,7 +118,7 @@ class Search:
                 met.add(placement)
                 yield from self.duel(placement)
 
-        for placement in self.first, *self.places.named():
+        for placement in [self.first, *self.places.named()]:
             yield from challenge(placement)
         for ratio in 1 / NEARBY, NEARBY:
             holder = None
@@ -156,7 +159,8 @@ class Search:
         """Return once the step time has shifted, or when another look would cost little."""
         since, usual, due = self.seconds, None, math.inf
         while self.seconds < due:
-            began, samples = self.seconds, list[float]()
+            began = self.seconds
+            samples: list[float] = []
             while self.seconds < began + SHIFT_SECONDS or len(samples) < TURN_SAMPLES:
                 samples.append((yield self.best))
                 if self.is_disturbed:

@@ -146,8 +146,7 @@ def reads_its_input_and_fails():
 
 
 def waits_for_all_its_children():
-    subprocess.Popen("exit 4", shell=True)
-    with contextlib.suppress(ChildProcessError):
+    with subprocess.Popen("exit 4", shell=True), contextlib.suppress(ChildProcessError):
         while True:
             print(os.wait()[1])
 
