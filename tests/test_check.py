@@ -130,12 +130,22 @@ def test_two_ranks_given_the_same_rank():
         "; assert not signal.sigpending()",
         "got = []; signal.signal(signal.SIGALRM, lambda *_: got.append(1)); signal.alarm(2)"
         "; signal.pause(); assert got",
+        "import ctypes; assert ctypes.CDLL(None).usleep(1_500_000) == 0",
     ],
-    ids=["handler", "mask", "pause"],
+    ids=["handler", "mask", "pause", "C call"],
 )
 def test_a_job_never_notices_the_signal_that_asks_it(code):
     report = checked("python", "-c", f"import os, signal, time; {code}; import numpy")
     assert with_role(report, "trainer")[0]["pools"]["openblas"]
+
+
+@pytest.mark.parametrize("then", ["while True: pass", "threading.Event().wait()"])
+def test_a_child_that_is_killed_has_reported_while_it_ran(then):
+    child = f"import numexpr, threading; numexpr.set_num_threads(2)\n{then}"
+    seen = "grep -q 'numexpr runs' $_CPUENV_REPORTS"
+    script = f"python -c '{child}' & until {seen}; do sleep 0.2; done; kill -9 $!"
+    report = checked("--threads", 1, "sh", "-c", script, status=1)
+    assert "numexpr runs 2 threads" in report["problems"][0]
 
 
 def test_more_trainers_than_cpus_share_by_plan():

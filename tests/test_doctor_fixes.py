@@ -54,6 +54,10 @@ def test_sleeping_workers_seen_from_outside(start):
     assert int(re.search(r"num_workers=(\d+)", finding["fix"])[1]) > 8
 
 
+def test_a_busy_process_pool_is_no_loader():
+    assert "loader-bound" not in found(*AILING, "pool")
+
+
 @needs("gcc")
 def test_a_forked_child_that_hangs():
     finding = found(*AILING, "hangs")["hung"]

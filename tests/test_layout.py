@@ -91,11 +91,11 @@ def test_all_that_the_hook_can_reach_loads_in_python_3_8():
 
 @pytest.mark.skipif(not OLDEST, reason="needs Python 3.8")
 def test_check_and_the_tuner_run_in_python_3_8():
-    code = "import ctypes, time, cpuenv; ctypes.CDLL('libgomp.so.1')\n"
-    code += "for _ in cpuenv.watch(range(300)): time.sleep(0.011)"
-    done = run(CPUENV, "check", "--threads", "auto", OLDEST, "-B", "-c", code, cwd=PROJECT)
+    code = "import ctypes, sys, time; ctypes.CDLL('libgomp.so.1')\n"
+    code += "for _ in range(300): time.sleep(0.011); sys._cpuenv_steps.step('training')"
+    done = run(CPUENV, "check", "--threads", "auto", OLDEST, "-B", "-c", code)
     assert "warning" not in done.stderr
-    assert "--threads auto: " in done.stderr
+    assert "--threads auto: settled" in done.stderr
     assert ": openmp" in done.stdout
 
 

@@ -86,7 +86,6 @@ def meant_export(arguments: list[str]) -> bool:
 
 def main() -> NoReturn:
     if (state := vars(sys).get("_cpuenv_state")) and state.report:  # we are no part of the job
-        state.listens = False
         state.report(with_pools=False, is_cpuenv=True)
         state.report = None
     try:

@@ -73,10 +73,11 @@ def take_census(
         while not running.wait(max(0, min(pause, deadline - time.monotonic()))):
             started, now = time.process_time(), time.monotonic()
             members = tree.refresh()
-            reports.ask(members, at_once=now >= deadline)
+            reports.read()
             for pid in members.keys() - reports.latest.keys():
                 census.look_at(pid, members[pid])
             if now >= deadline:
+                reports.ask(members)
                 end_early(running, census, reports)
                 break
             # Often at first, to catch a short job.

@@ -19,7 +19,10 @@ def loader_workers(window: Window, trainer: Process, main: Thread) -> list[Proce
     if named := [child for child in children if child.name == "pt_data_worker"]:
         return named
     # Other workers are loaders only if the main thread itself is taking data from them.
-    return [child for child in children if child.is_worker] if main.read else []
+    # Seen from inside, it also reads for its own reports, so it must be taking steps too.
+    seen = window.inside.get(trainer.pid)
+    is_fed = main.read and (seen is None or seen.steps)
+    return [child for child in children if child.is_worker] if is_fed else []
 
 
 def workers_fix(window: Window, workers: int, wanted: float, load_each: float) -> tuple[str, str]:

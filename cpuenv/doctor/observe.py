@@ -61,7 +61,7 @@ def observe_command(
     told: set[int] = set()
 
     def has_ended(pause: float) -> bool:
-        reports.ask(sampler.tree.parents)
+        reports.read()
         for pid in {pid for pid, each in sampler.processes.items() if each.is_stuck} - told:
             told.add(pid)
             say(f"pid {pid} seems to hang; Ctrl-C ends the job and gives the report")
@@ -72,7 +72,7 @@ def observe_command(
         with Supervisor(starts, grace=GRACE if seconds else math.inf) as supervisor:
             sampler = Sampler(next(iter(supervisor.running)))
             if is_cut_short := sampler.follow(has_ended, seconds or math.inf):
-                reports.ask(sampler.tree.parents, at_once=True)
+                reports.ask(sampler.tree.parents)
                 supervisor.wait(SHORTEST_WINDOW)
                 supervisor.stop()
                 supervisor.status = 0

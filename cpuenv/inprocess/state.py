@@ -21,7 +21,7 @@ class State:
     tuned = 0  # the count that the tuner has set
     team_budget = 0  # the process's budget, while its threads have shares of it
     report: Callable[..., None] | None = None  # under `check` and `doctor`
-    listens = False  # they may ask it for a report
+    reminder = 0  # the thread that prompts those reports
     is_writing = False  # the writes to os.environ are ours
 
     def __init__(self) -> None:

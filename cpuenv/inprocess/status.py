@@ -42,7 +42,7 @@ def problems_of(handoff: Handoff | None, cpus: list[int], sizes: dict[str, int])
 
 def status(with_pools: bool = True) -> dict[str, Any]:
     handoff, counter = read_handoff(os.environ), vars(sys).get("_cpuenv_steps")
-    masks = (procfs.mask_of(thread) for thread in procfs.thread_ids() or [0])
+    masks = map(procfs.mask_of, set(procfs.thread_ids()) - {STATE.reminder} or [0])
     cpus = sorted(set().union(*masks) or range(os.cpu_count() or 1))
     sizes = pool_sizes() if with_pools else {}
     seconds = counter.seconds if counter else 0

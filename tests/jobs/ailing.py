@@ -1,11 +1,13 @@
 """Jobs with one fault each, that end by themselves. Usage: NAME [ARGUMENT]"""
 
+import concurrent.futures
 import ctypes
 import multiprocessing
 import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 
 def train(dataset, work, seconds=2.5, **loading):
@@ -54,6 +56,15 @@ def straggler():
         model(torch.ones(8)).sum().backward()
         optimizer.step()
     torch.distributed.destroy_process_group()
+
+
+def pool():
+    """No fault: the parent has nothing to do but wait."""
+    with concurrent.futures.ProcessPoolExecutor(2) as workers:
+        deadline = time.monotonic() + 4
+        while time.monotonic() < deadline:
+            list(workers.map(sum, [range(1_000_000)] * 4))
+            Path(__file__).read_text()
 
 
 def team():
