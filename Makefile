@@ -9,8 +9,9 @@ export PATH := $(abspath $(BIN)):$(PATH)
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
 
+# A file's tests run in turn: those of claims would wait for each other.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-frameworks: $(VENV)/.frameworks
 	$(BIN)/pytest -m "frameworks and not slow"
@@ -28,11 +29,11 @@ bench: $(VENV)/.frameworks
 	$(BIN)/python scripts/bench/compare.py build/bench.jsonl $(PART)
 	$(BIN)/python scripts/bench/report.py build/bench.jsonl $(if $(PART),,docs)
 
-bench-startup bench-doctor bench-tune: bench-%: $(VENV)/.dev
+bench-startup bench-tune: bench-%: $(VENV)/.dev
 	$(BIN)/python scripts/bench/$*.py
 
-bench-auto: $(VENV)/.frameworks
-	$(BIN)/python scripts/bench/auto.py $(PART)
+bench-auto bench-doctor: bench-%: $(VENV)/.frameworks
+	$(BIN)/python scripts/bench/$*.py $(PART)
 
 bench-replay: $(VENV)/.dev
 	$(BIN)/python scripts/bench/replay.py "$(or $(TABLES),$(error name a CSV file: TABLES=FILE))"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,8 @@ PROJECT = Path(__file__).resolve().parents[1]
 EXAMPLE = str(PROJECT / "scripts/train_example.py")
 CAPTURES = PROJECT.parent / "shared/machines"
 CPUENV = str(Path(sys.executable).with_name("cpuenv"))
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+TRAIN = [EXAMPLE, "--steps", "3"]
 MASK = sorted(os.sched_getaffinity(0))
 # Prints what a trainer sees, in one write so that the lines of several do not mix.
 REPORT = (
@@ -88,3 +91,9 @@ def is_running(pid):
 def compile_c(source, output, *flags, compiler="gcc"):
     run(compiler, "-O1", "-x", "c", "-", "-x", "none", "-o", output, *flags, input=source)
     return str(output)
+
+
+def trained_on(output):
+    assert output.count("step 3: loss") == 2, output
+    found = sorted(re.findall(r"rank (\d): threads \d+, CPUs (\S+)", output))
+    return [list(map(int, cpus.split(","))) for _, cpus in found]

@@ -5,7 +5,19 @@ import sys
 
 import pytest
 from machines import server, write
-from support import CPUENV, MASK, needs_two_cpus, python, reports, run
+from support import (
+    CPUENV,
+    MASK,
+    TORCHRUN,
+    TRAIN,
+    needs,
+    needs_two_cpus,
+    python,
+    reports,
+    run,
+    show,
+    trained_on,
+)
 
 from cpuenv.job.setup import resolve
 from cpuenv.launcher.claim import offers
@@ -102,3 +114,33 @@ def test_a_claim_survives_a_scripts_own_descriptors(before, inside, start, tmp_p
     holder = start("bash", "-c", f'{before}; exec "$@"', "-", *job, cwd=tmp_path)
     assert holder.stdout.readline() == "held\n"
     assert "waiting for CPUs" in start(*CLAIM, "true", stderr=subprocess.PIPE).stderr.readline()
+
+
+@needs("ip")
+@pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
+def test_two_torchrun_nodes_in_network_namespaces(start, request):
+    names = [f"cpuenv-test-{os.getpid()}-{node}" for node in range(2)]
+    for name in names:
+        run("ip", "netns", "add", name)
+        request.addfinalizer(lambda name=name: run("ip", "netns", "delete", name))
+    run(*f"ip -n {names[0]} link add link0 type veth peer name link0 netns {names[1]}".split())
+    nodes = []
+    for node, name in enumerate(names):
+        for words in (
+            f"addr add 10.77.0.{node + 1}/24 dev link0",
+            "link set link0 up",
+            "link set lo up",
+        ):
+            run("ip", "-n", name, *words.split())
+        place = (
+            f"--nnodes 2 --node-rank {node} --master-addr 10.77.0.1 --local-addr 10.77.0.{node + 1}"
+        )
+        # The two "machines" have the same CPUs, so each claims a half.
+        launcher = [CPUENV, "run", "--trainers", "2", "--claim", *TORCHRUN, *place.split()]
+        nodes.append(
+            start(
+                "ip", "netns", "exec", name, *launcher, *TRAIN, env={"GLOO_SOCKET_IFNAME": "link0"}
+            )
+        )
+    out = "".join(node.communicate(timeout=200)[0] for node in nodes)
+    assert sorted(trained_on(out)) == show("--trainers", "2")["plan"]["slices"]

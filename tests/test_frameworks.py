@@ -85,6 +85,7 @@ def library(tmp_path, job, flags="", under=(), env=None):
         ("dask 1 2", "", [[1], [2]]),
         ("dask 1 1", "", [[2], [2]]),
         ("dask 1 2 threads", "", [[1], [2]]),
+        ("optuna", "", [[1] * 4, [2]]),
         ("datasets", "", [[1]] * 4),
         ("lightgbm", "--threads 1", 1),
         ("lightgbm 2", "--threads 1", 2),
@@ -98,6 +99,26 @@ def library(tmp_path, job, flags="", under=(), env=None):
 )
 def test_what_a_library_really_runs(job, flags, right, tmp_path):
     assert library(tmp_path, job, flags) == [right]
+
+
+LIBRARY = [sys.executable, JOBS / "libraries.py"]
+
+
+@pytest.mark.parametrize(
+    ("words", "roles"),
+    [
+        ([*LIGHTNING, "trainer", "ddp"], {"rank"}),
+        (["--trainers", "2", "--spawn", *ACCELERATE], {"rank"}),
+        (["--trainers", "2", "--spawn", *LIBRARY, "trainer"], {"rank"}),
+        ([*LIBRARY, "dask", "2", "1"], {"trainer", "worker"}),
+        ([*LIBRARY, "optuna"], {"trainer"}),
+    ],
+    ids=["lightning", "accelerate", "trainer", "dask", "optuna"],
+)
+def test_check_passes_on_each_recipe(words, roles, tmp_path):
+    done = run(CPUENV, "check", "--json", *RUN[2:], *words, env=OFFLINE, cwd=tmp_path, timeout=300)
+    [report] = json_lines(done.stdout)
+    assert {each["role"] for each in report["processes"] if each["pools"]} == roles
 
 
 def test_dasks_own_setting_wins(tmp_path):

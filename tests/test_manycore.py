@@ -6,7 +6,7 @@ import json
 import pytest
 from emulated import JOBS, RUNTIMES, boot, in_cgroup, needs_emulator, quarters
 from machines import with_gpus, write
-from support import compile_c, json_lines, needs
+from support import PROJECT, REPORT, compile_c, json_lines, needs
 
 pytestmark = [pytest.mark.manycore, needs_emulator]
 slow = pytest.mark.slow
@@ -187,6 +187,22 @@ def test_slurm_without_confinement(job):
     check(out["one"], [ALL_BUT_0], 4)
     check(out["two"], [ALL_BUT_0[:7], ALL_BUT_0[7:]], 2)
     check(out["around"], [ALL_BUT_0], 6)
+
+
+@slow
+@needs("sbatch")
+def test_the_manuals_batch_script_on_one_node(tmp_path):
+    script = (PROJECT / "docs/clusters.md").read_text().split("```")[1].removeprefix("sh\n")
+    script = script.replace("#SBATCH --gpus-per-node=4\n", "").replace("cpuenv run", "cpuenv check")
+    (tmp_path / "job.sh").write_text(script)
+    (tmp_path / "train.py").write_text(REPORT)
+    sbatch = "sbatch --wait --nodes 1 --cpus-per-task 16 --output log job.sh"
+    out = boot(
+        {"start": f"{JOBS}/slurm.sh >/dev/null 2>&1", "job": f"cd {tmp_path}; {sbatch}; cat log"}
+    )
+    ranks = sorted(json_lines(out["job"]), key=lambda seen: seen["env"]["RANK"])
+    assert [seen["cpus"] for seen in ranks] == quarters("adjacent"), out
+    assert "The plan held." in out["job"]
 
 
 @slow

@@ -1,5 +1,3 @@
-import os
-import re
 import signal
 import subprocess
 import sys
@@ -7,30 +5,23 @@ import sys
 import pytest
 from support import (
     CPUENV,
-    EXAMPLE,
+    TORCHRUN,
+    TRAIN,
     assert_refused,
     cpuenv,
     is_running,
-    needs,
     needs_two_cpus,
     python,
     reports,
     run,
     show,
+    trained_on,
     wait_until,
 )
 
 pytestmark = needs_two_cpus
 SPAWN = [CPUENV, "run", "-q", "--trainers", "2", "--spawn"]
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 LOCAL = [*TORCHRUN, "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", "29641"]
-TRAIN = [EXAMPLE, "--steps", "3"]
-
-
-def trained_on(output):
-    assert output.count("step 3: loss") == 2, output
-    found = sorted(re.findall(r"rank (\d): threads \d+, CPUs (\S+)", output))
-    return [list(map(int, cpus.split(","))) for _, cpus in found]
 
 
 def test_each_copy_gets_its_rank_and_slice():
@@ -109,36 +100,6 @@ def test_bad_usage_starts_nothing(words, status):
 def test_the_example_trains_with_ddp(launcher):
     out = run(*launcher, *TRAIN, env={"GLOO_SOCKET_IFNAME": "lo"}).stdout
     assert trained_on(out) == show("--trainers", "2")["plan"]["slices"]
-
-
-@needs("ip")
-@pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
-def test_two_torchrun_nodes_in_network_namespaces(start, request):
-    names = [f"cpuenv-test-{os.getpid()}-{node}" for node in range(2)]
-    for name in names:
-        run("ip", "netns", "add", name)
-        request.addfinalizer(lambda name=name: run("ip", "netns", "delete", name))
-    run(*f"ip -n {names[0]} link add link0 type veth peer name link0 netns {names[1]}".split())
-    nodes = []
-    for node, name in enumerate(names):
-        for words in (
-            f"addr add 10.77.0.{node + 1}/24 dev link0",
-            "link set link0 up",
-            "link set lo up",
-        ):
-            run("ip", "-n", name, *words.split())
-        place = (
-            f"--nnodes 2 --node-rank {node} --master-addr 10.77.0.1 --local-addr 10.77.0.{node + 1}"
-        )
-        # The two "machines" have the same CPUs, so each claims a half.
-        launcher = [CPUENV, "run", "--trainers", "2", "--claim", *TORCHRUN, *place.split()]
-        nodes.append(
-            start(
-                "ip", "netns", "exec", name, *launcher, *TRAIN, env={"GLOO_SOCKET_IFNAME": "link0"}
-            )
-        )
-    out = "".join(node.communicate(timeout=200)[0] for node in nodes)
-    assert sorted(trained_on(out)) == show("--trainers", "2")["plan"]["slices"]
 
 
 @pytest.mark.slow

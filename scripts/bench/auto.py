@@ -15,8 +15,8 @@ from pathlib import Path
 
 from workloads import BENCHMARKED, WORKLOADS
 
-RUN = [sys.executable, "-m", "cpuenv", "run", "-q"]
-AUTO = "--threads auto"
+CPUENV = [sys.executable, "-m", "cpuenv"]
+AUTO = "run --threads auto"
 JOBS = [
     *(n for n in BENCHMARKED if n not in ("numpy", "sklearn")),
     "heavy-loader",
@@ -45,7 +45,7 @@ def work(name: str, log: str) -> None:
 
 class Job:
     def __init__(self, name: str, flags: str, log: Path) -> None:
-        words = [*RUN, *flags.split(), sys.executable, __file__, "--work", name, str(log)]
+        words = [*CPUENV, *flags.split(), "-q", sys.executable, __file__, "--work", name, str(log)]
         self.log, self.process = log, subprocess.Popen(words, start_new_session=True)
         while not (log.exists() and log.read_text()):
             assert self.process.poll() is None, f"{name} failed"
@@ -74,9 +74,12 @@ def running(name: str, flags: str) -> Iterator[Job]:
 
 
 def neighbours(name: str) -> None:
-    with running(name, "") as job:
+    with running(name, "run") as job:
         alone = job.rate(job.started + 1, job.started + 9)
-    with running(name, "--trainers 2 --rank 0") as a, running(name, "--trainers 2 --rank 1") as b:
+    with (
+        running(name, "run --trainers 2 --rank 0") as a,
+        running(name, "run --trainers 2 --rank 1") as b,
+    ):
         told = sum(job.rate(b.started + 1, b.started + 11) for job in (a, b))
     with running(name, AUTO) as a:
         with running(name, AUTO) as b:
@@ -87,12 +90,11 @@ def neighbours(name: str) -> None:
     print(f"once one has ended, the other against its speed alone: {after / alone:.2f}", flush=True)
 
 
-def against_fixed(name: str, seconds: float) -> None:
+def steps_in_turns(name: str, rivals: list[str], seconds: float) -> list[int]:
     """The rivals take turns of a second. A stopped job sees that as one long step."""
-    counts = [f"--threads {n} --cpu0 use" for n in sorted({1, len(os.sched_getaffinity(0))})]
     with contextlib.ExitStack() as stack:
         jobs = {}
-        for flags in *counts, AUTO:
+        for flags in rivals:
             jobs[flags] = stack.enter_context(running(name, flags))
             jobs[flags].send(signal.SIGSTOP)
         for _ in range(round(seconds)):
@@ -100,7 +102,12 @@ def against_fixed(name: str, seconds: float) -> None:
                 job.send(signal.SIGCONT)
                 time.sleep(1)
                 job.send(signal.SIGSTOP)
-        steps = [len(job.log.read_text().split()) for job in jobs.values()]
+        return [len(job.log.read_text().split()) for job in jobs.values()]
+
+
+def against_fixed(name: str, seconds: float) -> None:
+    counts = [f"run --threads {n} --cpu0 use" for n in sorted({1, len(os.sched_getaffinity(0))})]
+    steps = steps_in_turns(name, [*counts, AUTO], seconds)
     print(
         f"{name:18}{steps[-1] / max(steps[:-1]):6.2f} of the best fixed count; steps {steps}",
         flush=True,
@@ -110,9 +117,10 @@ def against_fixed(name: str, seconds: float) -> None:
 def cost() -> None:
     micros = [
         min(
-            float(subprocess.check_output([*RUN, *flags, sys.executable, "-c", COST])) for _ in "ab"
+            float(subprocess.check_output([*CPUENV, *flags, "-q", sys.executable, "-c", COST]))
+            for _ in "ab"
         )
-        for flags in ([], AUTO.split())
+        for flags in (["run"], AUTO.split())
     ]
     print(f"it adds {micros[1] - micros[0]:.1f} microseconds to a step")
 

@@ -14,7 +14,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import Any
 
+from auto import steps_in_turns
 from quota import inside, one_cpu_quota
 from rivals import Unavailable
 
@@ -25,6 +27,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 CPUENV = [sys.executable, "-m", "cpuenv"]
 FAULTS = [sys.executable, str(PROJECT / "tests/jobs/faults.py")]
 EXAMPLE = [sys.executable, str(PROJECT / "scripts/train_example.py"), "--steps", "1000000"]
+HEALTHY = str(Path(__file__).with_name("healthy.py"))
 ROUNDS, HEALTHY_RUNS = 3, 10
 Job = subprocess.Popen[str]
 
@@ -88,7 +91,25 @@ def cost_of_watching() -> None:
     print(f"watch: {(time.perf_counter() - started) / steps * 1e6:.2f} microseconds a step")
 
 
-def main() -> None:
+def frameworks() -> None:
+    doctor = [*CPUENV, "doctor", "--json", "--", *CPUENV, "run", sys.executable, HEALTHY]
+    for name in "lightning", "trainer", "pool":
+        runs = (subprocess.run([*doctor, name], capture_output=True) for _ in range(HEALTHY_RUNS))
+        tell_healthy(name, [(done.returncode and done.stdout) or [] for done in runs])
+
+
+def cost_of_check() -> None:
+    """The two take turns of a second, each with all of its processes, cpuenv's included."""
+    for name in "mlp", "busy-pool":
+        steps = steps_in_turns(name, ["run", "check"], 60)
+        print(f"check, {name}: {steps[1] / steps[0]:.3f} of the speed under run")
+
+
+def tell_healthy(title: str, found: list[Any]) -> None:
+    print(f"{title}: no finding in {found.count([])} of {len(found)} runs", *filter(None, found))
+
+
+def fixes() -> None:
     follow_fix("oversubscribed", [*FAULTS, "crowd"], [])
     follow_fix("stacked", ["taskset", "-c", "1", *FAULTS, "spinners"], [])
     follow_fix("page-faults", [*FAULTS, "faults"], [])
@@ -98,17 +119,23 @@ def main() -> None:
             follow_fix("throttled", [*FAULTS, "matmul", "128"], inside(group))
     except Unavailable as why:
         print(f"throttled: unmeasured: {why}")
+
+
+def healthy() -> None:
     for title, command, first_words in (
         ("matmul loop", [*FAULTS, "matmul", "1000"], "rate"),
         ("example", [*CPUENV, "run", "-q", *EXAMPLE], "step"),
         ("DDP pair", [*CPUENV, "run", "-q", "--trainers", "2", "--spawn", *EXAMPLE], "step"),
     ):
         with running(command, first_words) as job:
-            found = [list(findings(job)) for _ in range(HEALTHY_RUNS)]
-        print(
-            f"{title}: no finding in {found.count([])} of {HEALTHY_RUNS} runs", *filter(None, found)
-        )
-    cost_of_watching()
+            tell_healthy(title, [list(findings(job)) for _ in range(HEALTHY_RUNS)])
+
+
+def main() -> None:
+    parts = [fixes, healthy, frameworks, cost_of_watching, cost_of_check]
+    for part in parts:
+        if part.__name__ in sys.argv or not sys.argv[1:]:
+            part()
 
 
 if __name__ == "__main__":

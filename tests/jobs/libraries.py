@@ -67,6 +67,15 @@ def dask(workers, threads, kind="processes", setting=None):
         ]
 
 
+def optuna():
+    import optuna
+
+    pools()
+    study = optuna.create_study()
+    study.optimize(lambda _: lightgbm(), n_trials=4, n_jobs=2)
+    return [[trial.value for trial in study.trials], pools()]
+
+
 def datasets():
     from datasets import Dataset
 
