@@ -112,7 +112,7 @@ def test_each_rank_that_breaks_the_plan_is_named(words, complaint):
         [problem] = rank["problems"]
         assert complaint in problem
         assert f"rank {rank['rank']} (pid {rank['pid']}): {problem}" in report["problems"]
-    assert len(report["problems"]) == 2
+    assert [problem[:6] for problem in report["problems"]] == ["rank 0", "rank 1"]
 
 
 def test_two_ranks_given_the_same_rank():

@@ -185,3 +185,14 @@ def seen(command, ranks, threads, cpus, options=None, **facts):
 )
 def test_a_fix_is_never_what_the_job_has(finding, fix):
     assert finding.fix.startswith(fix)
+
+
+def test_a_job_that_outgrows_its_plan_is_told_to_follow_it():
+    code = (
+        "import time, torch; torch.set_num_threads(8); x = torch.rand(1500, 1500)\n"
+        "end = time.monotonic() + 6\n"
+        "while time.monotonic() < end: x @ x; x.exp()"
+    )
+    job = CPUENV, "run", "--threads", 1, "python", "-c"
+    fix = found(*job, code, env={"MKL_DYNAMIC": "FALSE"})["oversubscribed"]["fix"]
+    assert fix.startswith("torch.set_num_threads(cpuenv.plan().threads)")

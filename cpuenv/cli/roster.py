@@ -33,7 +33,7 @@ def as_json(members: list[Member], problems: list[str], status: int) -> dict[str
     return {"version": VERSION, "status": status, "processes": processes, "problems": problems}
 
 
-def describe_pools(group: list[Member]) -> str:
+def describe_pools(group: list[Member]) -> list[str]:
     """Name the pools of one size together."""
     by_size: dict[str, list[str]] = {}
     for name in dict.fromkeys(name for each in group for name in each.seen.pools):
@@ -41,7 +41,7 @@ def describe_pools(group: list[Member]) -> str:
         by_size.setdefault(f"{sizes[0]}-{sizes[-1]}" if sizes[1:] else str(sizes[0]), []).append(
             name
         )
-    return "; ".join(f"{size}: {' '.join(names)}" for size, names in by_size.items()) or "-"
+    return [f"{size}: {' '.join(names)}" for size, names in by_size.items()] or ["-"]
 
 
 def row(label: str, group: list[Member]) -> list[str]:
@@ -54,13 +54,15 @@ def row(label: str, group: list[Member]) -> list[str]:
         "-" if rate is None else f"{rate:.{0 if rate >= 100 else 1 if rate >= 1 else 3}f}",
         "-" if wait is None else f"{wait:.0%}",
     )
-    return [wrapped(describe_pools(group), cells)] + [wrapped(cpus, "    CPUs ")] * (len(cpus) > 13)
+    first, *others = describe_pools(group)
+    lines = [wrapped(first, cells), *(wrapped(text, " " * len(cells)) for text in others)]
+    return lines + [wrapped(cpus, "    CPUs ")] * (len(cpus) > 13)
 
 
 def draw_table(members: list[Member]) -> list[str]:
     tops = [each for each in members if each.head is None and each.role != OTHER]
     lines = [heading(COLUMNS.format("process", "pid", "CPUs", "steps/s", "wait") + "threads")]
-    for top in sorted(tops, key=lambda each: -1 if each.seen.rank is None else each.seen.rank):
+    for top in sorted(tops, key=Member.by_rank):
         lines += row(f"rank {top.seen.rank}" if top.role == RANK else top.role, [top])
         below = [each for each in members if each.head is top and each.role != OTHER]
         for role in dict.fromkeys(each.role for each in below):

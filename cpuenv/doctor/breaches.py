@@ -31,6 +31,9 @@ class Member:
         whose = "" if rank is None else f" {rank}" if self.role == RANK else f" of rank {rank}"
         return f"{self.role}{whose} (pid {self.seen.pid})"
 
+    def by_rank(self) -> int:
+        return -1 if self.seen.rank is None else self.seen.rank
+
 
 def ancestors(pid: int, parents: dict[int, int]) -> list[int]:
     line: list[int] = []
@@ -93,6 +96,7 @@ def own_problems(member: Member, census: Census) -> list[str]:
 
 def breaches(members: list[Member], cpus: int) -> list[str]:
     """`cpus`: how many the job has. With fewer than its ranks, the plan is that they share."""
+    members = sorted(members, key=Member.by_rank)
     found = [f"{each.label}: {problem}" for each in members for problem in each.seen.problems]
 
     def has_cpus_of_its_own(member: Member) -> bool:

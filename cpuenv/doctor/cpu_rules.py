@@ -1,9 +1,16 @@
 """Findings about threads that lack a CPU, and CPUs that lack a thread."""
 
 from ..cpulist import format_list, name_cpus
+from ..policy.handoff import VARIABLE, read_handoff
 from ..text import counted, whole_number
 from .fixes import job_command, options_in_force, rerun, spawns, trainers_of
-from .samples import Finding, Window
+from .samples import Finding, Inside, Window
+
+
+def outgrows_its_plan(process: Inside) -> bool:
+    plan = read_handoff({VARIABLE: process.plan})
+    largest = max(process.pools.values(), default=0)
+    return bool(process.problems and plan and plan.base and largest > plan.threads)
 
 
 def own_threads_fix(window: Window, room: float, demand: float) -> str:
@@ -15,7 +22,7 @@ def own_threads_fix(window: Window, room: float, demand: float) -> str:
         # A plan cures pools that are too large, but not many threads that each call one.
         is_nested = len(window.working) == 1 and 1 < max(pools, default=0) <= room
         return rerun(window, threads=max(1, int(max(pools) * room / demand)) if is_nested else None)
-    if any("above its share" in text for each in window.inside.values() for text in each.problems):
+    if any(map(outgrows_its_plan, window.inside.values())):
         return "torch.set_num_threads(cpuenv.plan().threads)  # or drop the job's own count"
     if given > 1:
         return rerun(window, threads=max(1, min(given - 1, int(given * room / demand))))
