@@ -1,6 +1,7 @@
 """cpuenv check and cpuenv.status(), on real jobs."""
 
 import json
+import os
 import shlex
 import sys
 
@@ -9,6 +10,7 @@ from emulated import JOBS
 from support import CPUENV, EXAMPLE, MASK, cpuenv, is_running, needs_two_cpus, python
 
 from cpuenv.cli.roster import draw_table
+from cpuenv.cpulist import name_cpus
 from cpuenv.doctor.breaches import breaches, roster
 from cpuenv.doctor.census import Census
 from cpuenv.doctor.samples import Inside
@@ -102,7 +104,6 @@ RANK_0 = f"{CPUENV} run -q --trainers 2 --rank 0 python -c 'import time; time.sl
     ("words", "complaint"),
     [
         (["python", "-c", "import numexpr; numexpr.set_num_threads(2)"], "numexpr runs 2 threads"),
-        (["python", "-c", f"import os; os.sched_setaffinity(0, {MASK})"], "beyond its CPU"),
         (["python", "-I", "-S", "-c", "import time; time.sleep(1)"], "not reached"),
     ],
 )
@@ -113,6 +114,20 @@ def test_each_rank_that_breaks_the_plan_is_named(words, complaint):
         assert complaint in problem
         assert f"rank {rank['rank']} (pid {rank['pid']}): {problem}" in report["problems"]
     assert [problem[:6] for problem in report["problems"]] == ["rank 0", "rank 1"]
+
+
+def test_ranks_that_widen_their_masks_are_named_and_overlap(tmp_path):
+    os.mkfifo(tmp_path / "fifo")  # they meet there, so they are sure to run at once
+    meet = f"open('{tmp_path}/fifo', 'rw'[int(os.environ['RANK'])])"
+    code = f"import os; os.sched_setaffinity(0, {MASK[:2]}); {meet}"
+    report = checked(*SPAWN, "python", "-c", code, status=1)
+    ranks = sorted(with_role(report, "rank"), key=lambda each: each["rank"])
+    names = [f"rank {each['rank']} (pid {each['pid']})" for each in ranks]
+    both = name_cpus(MASK[:2])
+    assert report["problems"] == [
+        *(f"{name}: runs on {both}, beyond its CPU {cpu}" for name, cpu in zip(names, MASK)),
+        f"{' and '.join(names)} overlap on {both}",
+    ]
 
 
 def test_two_ranks_given_the_same_rank():
