@@ -88,6 +88,22 @@ def test_ranks_with_their_cpus_pools_and_steps(words):
     assert len(with_role(report, "launcher")) == ("torchrun" in words)
 
 
+def test_a_rank_that_divides_its_slice_among_ranks_is_their_launcher(tmp_path):
+    script = tmp_path / "launch.py"
+    script.write_text(
+        "import os, subprocess, sys\n"
+        "ranks = ({**os.environ, 'LOCAL_RANK': r, 'LOCAL_WORLD_SIZE': '2'} for r in '01')\n"
+        "for rank in ranks: subprocess.run([sys.executable, '-c', 'pass'], env=rank)"
+    )
+    task = {"SLURM_LOCALID": "0", "SLURM_STEP_ID": "0", "SLURM_STEP_TASKS_PER_NODE": "1"}
+    report = checked(*TWO, "python", script, env={**task, "SLURM_NODEID": "0"})
+    assert [(each["role"], each["rank"], each["cpus"]) for each in report["processes"]] == [
+        ("launcher", 0, MASK[:2]),
+        ("rank", 0, MASK[:1]),
+        ("rank", 1, MASK[1:2]),
+    ]
+
+
 @pytest.mark.parametrize(
     ("job", "role", "count"),
     [("pool fork", "worker", 4), ("joblib loky", "worker", 4), ("loader fork", "loader", 3)],

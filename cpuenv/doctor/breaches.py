@@ -64,7 +64,7 @@ def roster(census: Census) -> list[Member]:
             member.head = head
         elif is_new_rank:
             member.role = RANK
-            if head and head.role == TRAINER:
+            if head and (head.role == TRAINER or sits_inside(member, head)):
                 head.role = LAUNCHER
         elif head is None:
             member.role = TRAINER
@@ -78,6 +78,11 @@ def roster(census: Census) -> list[Member]:
 
 def same_seat(one: Member, other: Member) -> bool:
     return bool(one.plan and other.plan and one.plan.seat.text == other.plan.seat.text)
+
+
+def sits_inside(rank: Member, outer: Member) -> bool:
+    """As torchrun's ranks do in a task of srun. Lightning's sit beside their parent."""
+    return bool(rank.plan and outer.plan and set(rank.plan.seat.cpus) < set(outer.plan.seat.cpus))
 
 
 def own_problems(member: Member, census: Census) -> list[str]:
