@@ -4,20 +4,26 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-frameworks test-manycore lint bench bench-startup bench-doctor bench-tune bench-auto bench-replay clean
+.PHONY: example test test-frameworks test-placement test-manycore test-all lint bench bench-startup bench-doctor bench-tune bench-auto bench-replay clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
 
-# A file's tests run in turn: those of claims would wait for each other.
+# A file's tests run in turn: some share a port, or would wait for each other's claims.
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-frameworks: $(VENV)/.frameworks
-	$(BIN)/pytest -m "frameworks and not slow"
+	$(BIN)/pytest --numprocesses 2 -m "frameworks and not slow"
+
+test-placement: $(VENV)/.dev
+	$(BIN)/pytest -m "manycore and not slow"
 
 test-manycore: $(VENV)/.dev
 	$(BIN)/pytest -m manycore
+
+test-all: $(VENV)/.frameworks
+	$(BIN)/pytest -m ""
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

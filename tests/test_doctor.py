@@ -82,6 +82,7 @@ def test_the_sampler_sees_what_load_cannot_change(name, holds, start, tmp_path):
     assert holds(seen), seen.threads
 
 
+@pytest.mark.slow
 @pytest.mark.manycore
 @needs_emulator
 def test_faults_that_need_a_larger_machine():

@@ -9,6 +9,7 @@ from emulated import JOBS
 from support import CPUENV, MASK, REPORT, json_lines, needs, needs_two_cpus, run, show
 
 pytestmark = [pytest.mark.frameworks, needs_two_cpus]
+slow = pytest.mark.slow
 RUN = [CPUENV, "run", "-q", "--cpus", f"{MASK[0]},{MASK[1]}"]
 SPAWN = [*RUN, "--trainers", "2", "--spawn"]
 LIGHTNING, ACCELERATE = (
@@ -29,7 +30,7 @@ def ranks(*command, env=None, **options):
     "job",
     [
         [*LIGHTNING, "trainer", "ddp"],
-        [*LIGHTNING, "trainer", "ddp_spawn"],
+        pytest.param([*LIGHTNING, "trainer", "ddp_spawn"], marks=slow),
         [*LIGHTNING, "fabric", "ddp_fork"],
         [*SPAWN, *ACCELERATE],
     ],
@@ -46,7 +47,7 @@ def test_each_rank_gets_the_same_batches_with_watch(job, tmp_path):
     "job",
     [
         [*RUN, *LIGHTNING, "trainer", "ddp"],
-        [*RUN, "--trainers", "2", *LIGHTNING, "fabric", "ddp"],
+        pytest.param([*RUN, "--trainers", "2", *LIGHTNING, "fabric", "ddp"], marks=slow),
         [*RUN, *LIGHTNING, "trainer", "ddp_spawn"],
         [*RUN, *LIGHTNING, "fabric", "ddp_fork"],
         [*LIGHTNING, "fabric", "ddp", "apply"],

@@ -97,6 +97,7 @@ def test_placement(runtime, siblings, name, outputs):
         assert all(len(mask) == 1 for report in reports for mask in report["team"])
 
 
+@slow
 def test_real_cgroups_and_claims(job):
     hold = "grep Cpus_allowed_list /proc/self/status >>/tmp/held; exec sleep 900"
     claim = f"cpuenv run -q --claim --trainers $size -- sh -c '{hold}' &"
