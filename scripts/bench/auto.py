@@ -36,6 +36,10 @@ print((time.perf_counter() - started) * 10)
 
 def work(name: str, log: str) -> None:
     """Run for ever, and write the time at which each step ends."""
+    import torch
+
+    # A model that has learnt its one batch makes denormals, which slow Intel's chips severalfold.
+    torch.set_flush_denormal(True)
     step = WORKLOADS[name]()
     with open(log, "w", buffering=1) as file:
         while True:
