@@ -65,8 +65,9 @@ def draw_table(search: Search, session: Session) -> list[str]:
         score = as_seen(math.exp(level(each.scores)), session)
         speed = math.exp(search.lead(each, search.default))
         memory = size_text(each.peak_bytes) if each.peak_bytes else "-"
+        shown = f"{score:,.0f}" if 1e3 <= score < 1e8 else f"{score:.4g}"
         lines.append(
-            wrapped(label(each), f"{score:10.4g} {speed:5.2f}x {len(each.scores):5} {memory:>9}  ")
+            wrapped(label(each), f"{shown:>10} {speed:5.2f}x {len(each.scores):5} {memory:>9}  ")
         )
     return lines + [
         wrapped(f"{label(e)}: {e.failure}", f"{'failed':>10}  ") for e in tried if e.failure
