@@ -83,6 +83,8 @@ def size_each_task(queue: Any, meter: Meter, job: Job) -> None:
             job.report()
         if (yield None) is not None:
             job.take_share(share := meter.share())
+            if not reported:  # the pool may end as soon as this task's result is in
+                job.report()
 
 
 def meter_pools(module: Any, job: Job) -> None:

@@ -165,12 +165,13 @@ def inspects_the_standard_library():
 
 def a_pool_with_an_error_and_a_timeout():
     with multiprocessing.Pool(2, maxtasksperchild=1) as pool:
-        print(pool.map(abs, range(-5, 0)), list(pool.imap(abs, iter([-1, -2]))))
+        seen = [pool.map(abs, range(-5, 0)), list(pool.imap(abs, iter([-1, -2])))]
         for task in pool.apply_async(int, ["x"]), pool.apply_async(time.sleep, [60]):
             try:
                 task.get(2)
             except (ValueError, multiprocessing.TimeoutError) as error:
-                print(type(error).__name__)
+                seen.append(type(error).__name__)
+    print(seen)  # only now: a worker that is forked beside a print would repeat it
 
 
 def drops_privileges():
