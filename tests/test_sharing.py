@@ -65,6 +65,15 @@ def test_a_workers_own_count_wins(initializer, tmp_path):
     assert seen(tmp_path, "chosen", initializer) == [3]
 
 
+@pytest.mark.frameworks
+def test_every_task_of_dasks_threads_gets_its_share(tmp_path):
+    assert seen(tmp_path, "dask_threads") == [4]
+
+
+def test_the_budget_returns_after_teams_that_overlap(tmp_path):
+    assert seen(tmp_path, "teams_in_turn") == [4, 4]
+
+
 def test_other_thread_pools_are_left_alone(tmp_path):
     assert seen(tmp_path, "other_threads") == [8]
 

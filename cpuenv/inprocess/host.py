@@ -133,11 +133,11 @@ def take_share(threads: int, is_firm: bool = False) -> None:
 
 def thread_team(size: int) -> Team | None:
     """Start sharing among `size` threads, if there is anything to share."""
-    if size < 2 or not (handoff := plan()):
+    if size < 2 or not plan():
         return None
     from . import teams
 
-    return teams.start_team(handoff, size)
+    return teams.start_team(size)
 
 
 def forget_share() -> None:

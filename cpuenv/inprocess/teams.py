@@ -36,26 +36,27 @@ if hasattr(os, "register_at_fork"):  # no team's threads exist in the child
     os.register_at_fork(after_in_child=lambda: Sharing.__init__(SHARING))
 
 
-def start_team(handoff: Handoff, size: int) -> Team | None:
-    with SHARING.lock:
-        before = SHARING.before or handoff
+def start_team(size: int) -> Team | None:
+    with SHARING.lock:  # without it, the plan that is read may be a share of a team that just ended
+        before = SHARING.before or read_handoff(os.environ)
+        if before is None:
+            return None
         budget = getattr(SHARING.thread, "share", 0) or before.threads
         if budget == 1:
             return None
         if not SHARING.teams:
-            sizing.pools_of_the_plan(handoff)
+            sizing.pools_of_the_plan(before)
         SHARING.teams, SHARING.before = SHARING.teams + 1, before
         STATE.team_budget = before.threads
     return Team(budget, size)
 
 
+def our_pools() -> list[pools.Pool]:
+    return [pool for pool in pools.known_pools() if sizing.key(pool) not in STATE.own_sizes]
+
+
 def use(threads: int, share: int, with_shared: bool = False) -> None:
-    ours = [
-        pool
-        for pool in pools.known_pools()
-        if sizing.key(pool) not in STATE.own_sizes and (with_shared or not pool.is_shared)
-    ]
-    sizing.set_sizes(ours, threads)
+    sizing.set_sizes((pool for pool in our_pools() if with_shared or not pool.is_shared), threads)
     choices.set_budget(threads, share, for_threads=True)
 
 
@@ -100,3 +101,6 @@ class Team:
                     STATE.team_budget = 0
                 elif self.makers_share:
                     use(self.budget, self.budget)
+                elif self in getattr(SHARING.thread, "joined", ()):
+                    # A share left in this thread would later pass for the job's own choice.
+                    sizing.set_sizes((p for p in our_pools() if p.is_per_thread), self.budget)

@@ -13,6 +13,7 @@ class Library:
     pool: "tuple[str, ...] | str" = ()  # its getter, setter and ceiling, or a function for a Pool
     native: "tuple[str, ...]" = ()  # how its file's name starts; then `pool` names C functions
     uses_openmp = False
+    is_per_thread = False  # each thread that calls it has a count of its own
     patches: "dict[str, str]" = {}  # noqa: RUF012 (by the module that must have loaded first)
     workers: "dict[str, str]" = {}  # noqa: RUF012 (what gives a Process its role, by its target)
     # Its variables, by when a plan sets them:
@@ -46,6 +47,7 @@ LIBRARIES = (
         native=("libgomp", "libiomp", "libomp"),
         pool=("omp_get_max_threads", "omp_set_num_threads"),
         uses_openmp=True,
+        is_per_thread=True,
         always=("OMP_NUM_THREADS",),
     ),
     Library(
@@ -89,6 +91,7 @@ LIBRARIES = (
         module="torch",
         pool=("get_num_threads", "set_num_threads"),
         uses_openmp=True,
+        is_per_thread=True,
         patches={"torch._inductor.config": "torch.limit_compile_workers"},
         workers={
             "torch.utils.data._utils.worker._worker_loop": "torch.loader_role",

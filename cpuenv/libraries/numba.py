@@ -30,7 +30,13 @@ def pool(numba: Any) -> Pool:
             numba.set_num_threads(threads)
 
     return Pool(
-        name="numba", read=read, write=write, most=most, uses_openmp=True, has_started=has_started
+        name="numba",
+        read=read,
+        write=write,
+        most=most,
+        uses_openmp=True,
+        is_per_thread=True,
+        has_started=has_started,
     )
 
 

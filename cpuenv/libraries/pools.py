@@ -26,6 +26,7 @@ class Pool(Record):
     write: Callable[[int], object]
     most: int = sys.maxsize
     uses_openmp: bool = False
+    is_per_thread: bool = False
     is_shared: bool = False
     """All of a process's threads take turns at one set of workers."""
     has_started: Callable[[], bool] | None = None
@@ -42,6 +43,7 @@ def pool_of(library: Library, module: Any) -> Pool:
         write=getattr(write, "__wrapped__", write),  # past the patch that sees the job's calls
         most=min([*most, sys.maxsize]),
         uses_openmp=library.uses_openmp,
+        is_per_thread=library.is_per_thread,
         is_shared=not library.uses_openmp,
     )
 
@@ -67,6 +69,7 @@ def native_pool(library: Library, path: str) -> Pool:
         read=read,
         write=write,
         uses_openmp=is_threaded_by_openmp,
+        is_per_thread=library.is_per_thread,
     )
 
 
@@ -82,6 +85,7 @@ def pools_without_proc() -> list[Pool]:
             read=each.get_num_threads,
             write=each.set_num_threads,
             uses_openmp=each.user_api == "openmp",
+            is_per_thread=each.user_api == "openmp",
         )
         for each in ThreadpoolController().lib_controllers
     ]

@@ -109,6 +109,31 @@ def nested(method):
         return list(workers.map(functools.partial(inner, meeting(2)), range(2)))
 
 
+def dask_threads():
+    """Tasks that overlap in every order. One thread's share must not pass for the job's choice."""
+    from distributed import Client, LocalCluster
+
+    def task(number):
+        time.sleep(number % 3 / 1000)
+        return count()
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp", "processes": False}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **local) as cluster, Client(cluster) as to:
+        return sorted(set(to.gather(to.map(task, range(500)))))
+
+
+def teams_in_turn():
+    """Two threads start and end teams of their own, so that one starts as the other ends."""
+    from joblib import Parallel, delayed
+
+    def search(_):
+        return max(max(Parallel(2, "threading")(map(delayed(count), "ab"))) for _ in range(150))
+
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(2) as workers:
+        return list(workers.map(search, range(2)))
+
+
 def threads_in_processes():
     from joblib import Parallel, delayed
 
