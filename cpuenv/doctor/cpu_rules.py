@@ -1,16 +1,13 @@
 """Findings about threads that lack a CPU, and CPUs that lack a thread."""
 
 from ..cpulist import format_list, name_cpus
-from ..policy.handoff import VARIABLE, read_handoff
 from ..text import counted, whole_number
 from .fixes import job_command, options_in_force, rerun, spawns, trainers_of
 from .samples import Finding, Inside, Window
 
 
 def outgrows_its_plan(process: Inside) -> bool:
-    plan = read_handoff({VARIABLE: process.plan})
-    largest = max(process.pools.values(), default=0)
-    return bool(process.problems and plan and plan.base and largest > plan.threads)
+    return 0 < process.share < max(process.pools.values(), default=0)
 
 
 def own_threads_fix(window: Window, room: float, demand: float) -> str:

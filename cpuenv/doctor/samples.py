@@ -65,6 +65,8 @@ class Inside:
     kind: str = ""
     """Its role, if it has taken one."""
     plan: str = ""
+    share: int = 0
+    """The most threads that its plan allows a pool, or 0 without a plan."""
     cpus: list[int] = field(default_factory=list)
     pools: dict[str, int] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)

@@ -16,7 +16,7 @@ from ..errors import warn_once
 from ..policy.handoff import REPORTS, read_handoff
 from ..steps.counter import COUNTER
 from .state import STATE
-from .status import status
+from .status import share_of, status
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ def report(with_pools: bool = True, **more: object) -> None:
             **{name: getattr(COUNTER, name) for name in FROM_THE_COUNTER},
             "at": time.monotonic(),
             "listens": SIGNALS.getsignal(SIGNALS.SIGURG) == REMINDER.answer,
+            "share": share_of(handoff),
             "parent": os.getppid(),
             "kind": role[1][0] if role and role[0] == os.getpid() else "",
             "plan": handoff.changed(seats="").encode() if handoff else "",

@@ -27,11 +27,18 @@ def pool_sizes() -> dict[str, int]:
     return sizes
 
 
+def share_of(handoff: Handoff | None) -> int:
+    """The most threads that the plan allows a pool here, or 0 without a plan."""
+    if not (handoff and handoff.base):
+        return 0
+    is_tuned = STATE.tuned or (handoff.adapts and not handoff.share)
+    return max(handoff.threads, STATE.team_budget, handoff.most if is_tuned else 0)
+
+
 def problems_of(handoff: Handoff | None, cpus: list[int], sizes: dict[str, int]) -> list[str]:
     problems, share, limit = [], len(cpus), f"its {counted(len(cpus), 'CPU')}"
     if handoff and handoff.base:
-        is_tuned = STATE.tuned or (handoff.adapts and not handoff.share)
-        share = max(handoff.threads, STATE.team_budget, handoff.most if is_tuned else 0)
+        share = share_of(handoff)
         limit = f"its share of {share}"
         if not set(cpus).issubset(handoff.seat.cpus):
             problems.append(f"runs on {name_cpus(cpus)}, beyond its {name_cpus(handoff.seat.cpus)}")
