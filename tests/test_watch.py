@@ -79,7 +79,7 @@ def test_a_last_batch_counts_although_the_loop_does_not_ask_again(capfd):
     batches = iter(cpuenv.watch(range(4)))
     assert [next(batches) for _ in range(4)] == [0, 1, 2, 3]
     del batches
-    assert "4 steps" in capfd.readouterr().err
+    assert "watch: 4 steps at" in capfd.readouterr().err
 
 
 def test_a_dataloader_can_be_rebuilt_pickled_and_draws_the_same_batches():
@@ -100,4 +100,4 @@ def test_a_dataloader_can_be_rebuilt_pickled_and_draws_the_same_batches():
         for each in watched, rebuilt, pickle.loads(pickle.dumps(watched)), copy.deepcopy(watched):
             assert draw(each) == draw(loader)
     """)
-    assert done.stderr.count("4 steps") == 4
+    assert done.stderr.count("watch: 4 steps at") == 4
