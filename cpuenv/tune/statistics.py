@@ -29,7 +29,8 @@ def level(scores: Iterable[float]) -> float:
 def noise(groups: Iterable[Sequence[float]]) -> float:
     """The pooled relative scatter of repeated runs, starting from one assumed observation."""
     repeated = [list(map(math.log, group)) for group in groups if len(group) > 1]
-    squares = ASSUMED_NOISE**2 + sum(variance(logs) * (len(logs) - 1) for logs in repeated)
+    means = map(fmean, repeated)  # `variance` works in fractions, which is slow
+    squares = ASSUMED_NOISE**2 + sum((x - m) ** 2 for m, logs in zip(means, repeated) for x in logs)
     return math.sqrt(squares / (1 + sum(len(logs) - 1 for logs in repeated)))
 
 
