@@ -10,8 +10,9 @@ example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
 
 # A file's tests run in turn: some share a port, or would wait for each other's claims.
+# Many tests sleep, so three workers keep two CPUs busy.
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-frameworks: $(VENV)/.frameworks
 	$(BIN)/pytest --numprocesses 2 -m "frameworks and not slow"
@@ -56,6 +57,7 @@ $(VENV)/.dev: $(VENV)/.example
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
+# Compiling all of these takes minutes, and the tests import only a small part.
 $(VENV)/.frameworks: $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --editable '.[frameworks]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[frameworks]'
 	touch $@
