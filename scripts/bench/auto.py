@@ -35,7 +35,7 @@ print((time.perf_counter() - started) * 10)
 
 
 def work(name: str, log: str) -> None:
-    """Run for ever, and write the time at which each step ends."""
+    """Run for ever, and write a line for each step."""
     import torch
 
     # A model that has learnt its one batch makes denormals, which slow Intel's chips severalfold.
@@ -43,7 +43,7 @@ def work(name: str, log: str) -> None:
     step = WORKLOADS[name]()
     with open(log, "w", buffering=1) as file:
         while True:
-            print(time.monotonic(), file=file)
+            print(file=file)
             step()
 
 
@@ -54,12 +54,10 @@ class Job:
         while not (log.exists() and log.read_text()):
             assert self.process.poll() is None, f"{name} failed"
             time.sleep(0.05)
-        self.started = time.monotonic()
+        self.send(signal.SIGSTOP)
 
-    def rate(self, start: float, end: float) -> float:
-        time.sleep(max(0, end - time.monotonic()))
-        ends = [t for t in map(float, self.log.read_text().split()) if start <= t <= end]
-        return (len(ends) - 1) / (ends[-1] - ends[0])
+    def steps(self) -> int:
+        return self.log.stat().st_size
 
     def send(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -67,7 +65,8 @@ class Job:
 
 
 @contextlib.contextmanager
-def running(name: str, flags: str) -> Iterator[Job]:
+def waiting(name: str, flags: str) -> Iterator[Job]:
+    """A job that is stopped at its first step, until its turn."""
     with tempfile.TemporaryDirectory() as folder:
         job = Job(name, flags, Path(folder, "log"))
         try:
@@ -77,36 +76,41 @@ def running(name: str, flags: str) -> Iterator[Job]:
             job.process.wait()
 
 
-def neighbours(name: str) -> None:
-    with running(name, "run") as job:
-        alone = job.rate(job.started + 1, job.started + 9)
-    with (
-        running(name, "run --trainers 2 --rank 0") as a,
-        running(name, "run --trainers 2 --rank 1") as b,
-    ):
-        told = sum(job.rate(b.started + 1, b.started + 11) for job in (a, b))
-    with running(name, AUTO) as a:
-        with running(name, AUTO) as b:
-            early = sum(job.rate(b.started, b.started + 20) for job in (a, b))
-            late = sum(job.rate(b.started + 20, b.started + 35) for job in (a, b))
-        after = a.rate(time.monotonic() + 5, time.monotonic() + 15)
-    print(f"two jobs against --trainers 2: first 20 s {early / told:.2f}, then {late / told:.2f}")
-    print(f"once one has ended, the other against its speed alone: {after / alone:.2f}", flush=True)
+def rate(team: list[Job], seconds: float) -> float:
+    """Let the team run, and return its steps a second. A stopped job sees one long step."""
+    before = sum(job.steps() for job in team)
+    for job in team:
+        job.send(signal.SIGCONT)
+    time.sleep(seconds)
+    for job in team:
+        job.send(signal.SIGSTOP)
+    return (sum(job.steps() for job in team) - before) / seconds
+
+
+def take_turns(jobs: list[Job], seconds: float) -> list[int]:
+    """Count each job's steps, in turns of a second."""
+    turns = [[rate([job], 1) for job in jobs] for _ in range(round(seconds))]
+    return [round(sum(steps)) for steps in zip(*turns)]
 
 
 def steps_in_turns(name: str, rivals: list[str], seconds: float) -> list[int]:
-    """The rivals take turns of a second. A stopped job sees that as one long step."""
     with contextlib.ExitStack() as stack:
-        jobs = {}
-        for flags in rivals:
-            jobs[flags] = stack.enter_context(running(name, flags))
-            jobs[flags].send(signal.SIGSTOP)
-        for _ in range(round(seconds)):
-            for job in jobs.values():
-                job.send(signal.SIGCONT)
-                time.sleep(1)
-                job.send(signal.SIGSTOP)
-        return [len(job.log.read_text().split()) for job in jobs.values()]
+        return take_turns([stack.enter_context(waiting(name, f)) for f in rivals], seconds)
+
+
+def neighbours(name: str) -> None:
+    """The pair cannot take turns: its tuners would take the rivals for more neighbours."""
+    rivals = ["run", "run --trainers 2 --rank 0", "run --trainers 2 --rank 1", AUTO, AUTO]
+    with contextlib.ExitStack() as stack:
+        alone, *told, stays, ends = (stack.enter_context(waiting(name, f)) for f in rivals)
+        before = rate(told, 10)
+        early, late = rate([stays, ends], 20), rate([stays, ends], 15)
+        ends.send(signal.SIGKILL)
+        rate([stays], 5)
+        ours, theirs = take_turns([stays, alone], 10)
+        usual = (before + rate(told, 10)) / 2
+    print(f"two jobs against --trainers 2: first 20 s {early / usual:.2f}, then {late / usual:.2f}")
+    print(f"once one has ended, the other against a lone job: {ours / theirs:.2f}", flush=True)
 
 
 def against_fixed(name: str, seconds: float) -> None:
