@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-frameworks test-placement test-manycore test-all lint bench bench-startup bench-doctor bench-tune bench-auto bench-replay clean
+.PHONY: example test test-frameworks test-placement test-manycore test-outside test-all lint bench bench-startup bench-doctor bench-tune bench-auto bench-replay clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
@@ -22,6 +22,9 @@ test-placement: $(VENV)/.dev
 
 test-manycore: $(VENV)/.dev
 	$(BIN)/pytest -m manycore
+
+test-outside: $(VENV)/.dev
+	$(BIN)/python scripts/outside.py $(PART)
 
 test-all: $(VENV)/.frameworks
 	$(BIN)/pytest -m ""

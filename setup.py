@@ -10,14 +10,15 @@ START = """\
 for finder in sys.meta_path:
     spec = hasattr(finder, "find_spec") and finder.find_spec("cpuenv", None)
     if spec and spec.origin:
-        path = os.path.join(os.path.dirname(spec.origin), "inprocess", "hook", "sitecustomize.py")
+        path = os.path.join(os.path.dirname(spec.origin), "runtime", "hook", "sitecustomize.py")
         if os.path.exists(path):
             code = type(spec.loader)("_cpuenv_hook", path).get_code("_cpuenv_hook")
             exec(code, {"__name__": "_cpuenv_hook", "__file__": path})
         break
 """
 IS_OURS = '"/base=" in os.environ.get("_CPUENV_PLAN", "") or "_CPUENV_REPORTS" in os.environ'
-LINE = f"import os, sys; ({IS_OURS}) and exec({START!r})\n"
+# A virtual environment runs this line twice.
+LINE = f'import os, sys; ({IS_OURS}) and "_cpuenv" not in sys.modules and exec({START!r})\n'
 
 
 class BuildWithHook(build_py):

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from os import PathLike
     from typing import Any, TypeVar
 
-    from .inprocess.apply import AppliedPlan
     from .policy.plan import Plan
+    from .runtime.apply import AppliedPlan
     from .topology.machine import Machine
 
     Loader = TypeVar("Loader")
@@ -49,9 +49,9 @@ def plan(
     The options are those of `cpuenv run`. Raises ValueError for a bad one.
     """
     given = dict(locals())
-    from .inprocess.apply import plan_here
     from .job.setup import resolve
     from .policy.handoff import APPLY
+    from .runtime.apply import plan_here
 
     if (sysroot := sysroot_of(sysroot)) is None:
         return plan_here(given, []).plan
@@ -79,7 +79,7 @@ def apply(
     gives a RuntimeWarning.
     """
     given = dict(locals())
-    from .inprocess.apply import apply_here
+    from .runtime.apply import apply_here
 
     applied, troubles = apply_here(given)
     for trouble in troubles:
@@ -94,16 +94,19 @@ def status() -> dict[str, Any]:
 
     The result suits `json.dumps`. The call changes nothing, and starts no pool.
     """
-    from .inprocess.status import status
+    from .runtime.status import status
 
     return status()
 
 
 def worker_init(worker_id: int = 0) -> None:
     """A `worker_init_fn` for DataLoader: one thread a pool, on the plan's loader CPUs if any."""
-    from .inprocess.workers import become_loader
+    from .policy.handoff import is_switched_off
+    from .runtime.plans import become_loader
+    from .runtime.runtime import get_runtime
 
-    become_loader()
+    if not is_switched_off(os.environ):
+        become_loader(get_runtime())
 
 
 def watch(loader: Loader, *, tune: bool = False) -> Loader:
@@ -113,19 +116,21 @@ def watch(loader: Loader, *, tune: bool = False) -> Loader:
     """
     if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise TypeError(f"cpuenv.watch needs an iterable, not {type(loader).__name__}")
-    from .inprocess.startup import install_patches
-    from .libraries.catalog import LIBRARIES
-    from .policy.handoff import is_switched_off
-    from .steps.standins import stand_in
+    from .libraries.patching import WATCHING
+    from .policy.handoff import hook_is_on, is_switched_off
+    from .runtime.boot import add_hooks
+    from .runtime.runtime import get_counter, get_runtime
+    from .steps.auto import start_tuning
+    from .steps.proxies import proxy_for
     from .steps.timing import Watch
 
-    tune = tune and not is_switched_off(os.environ)
+    runtime, tune = get_runtime(), tune and not is_switched_off(os.environ)
     if tune:
-        from .inprocess import adapt
-
-        adapt.start(is_for_watch=True)
-    install_patches(library for library in LIBRARIES if library.name == "accelerate")
+        start_tuning(runtime, is_for_watch=True)
+    if hook_is_on(os.environ):
+        add_hooks(runtime)
+        runtime.imports.enable(WATCHING)
     caller = sys._getframe(1)
     site = f"{caller.f_code.co_filename}:{caller.f_lineno}"
-    watched: Loader = stand_in(loader, Watch(site, stand_in, tune))
+    watched: Loader = proxy_for(loader, Watch(site, proxy_for, get_counter, tune))
     return watched

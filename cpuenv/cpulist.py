@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from .errors import BadUsage
+from .hints import Iterable
 from .text import whole_number
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 MAX_CPUS = 65_536
 

@@ -1,9 +1,13 @@
-"""Failures that reach the user as one line and an exit status."""
+"""Failures that reach the user as one line, and failures that must not reach the job.
 
-from __future__ import annotations
+Part of the start-up hook: see runtime/boot.py for why it imports so little.
+"""
 
 import os
-import sys
+
+from .hints import Callable
+
+WARNED: "set[str]" = set()
 
 
 class Failure(Exception):
@@ -24,18 +28,48 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     """Write a line to stderr. A closed or full stderr must not stop the job."""
-    try:
+    with tolerate(OSError):
         os.write(2, f"cpuenv: {printable(message)}\n".encode())
-    except OSError:
-        pass
 
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
 
 
-def warn_once(trouble: str, error: Exception) -> None:
-    told: set[str] = vars(sys).setdefault("_cpuenv_told", set())
-    if trouble not in told:
-        told.add(trouble)
-        warn(f"{trouble} ({type(error).__name__}: {error})")
+def warn_once(message: str) -> None:
+    if message not in WARNED:
+        WARNED.add(message)
+        warn(message)
+
+
+def is_the_jobs(error: BaseException) -> bool:
+    """Whether one of the job's signal handlers raised this, while our code happened to run.
+
+    Python passes a handler the frame that it interrupts, and so the traceback shows it.
+    """
+    caller = error.__traceback__
+    while caller and (called := caller.tb_next):
+        for value in called.tb_frame.f_locals.values():
+            if id(caller.tb_frame) in map(id, value if type(value) is tuple else [value]):
+                return True
+        caller = called
+    return isinstance(error, TimeoutError)  # nothing of ours has a time limit
+
+
+class tolerate:
+    """Like contextlib.suppress, but the job's own exceptions pass. With `trouble`, it warns."""
+
+    def __init__(
+        self, kind: "type[Exception]", trouble: str = "", tell: "Callable[[str], None]" = warn_once
+    ) -> None:
+        self.kind, self.trouble, self.tell = kind, trouble, tell
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: "BaseException | None", trace: object) -> bool:
+        if not isinstance(error, self.kind) or is_the_jobs(error):
+            return False
+        if self.trouble:
+            self.tell(f"{self.trouble} ({type(error).__name__}: {error})")
+        return True

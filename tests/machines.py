@@ -1,7 +1,7 @@
 """Generated machines, as files or as Machine records."""
 
 from cpuenv.cpulist import format_list
-from cpuenv.libraries.variables import READERS
+from cpuenv.libraries.catalog import VARIABLES
 from cpuenv.policy.allocator import Software
 from cpuenv.policy.notes import Notes
 from cpuenv.policy.planner import make_plan
@@ -77,7 +77,7 @@ def machine_of(files):
 
 def plan_for(machine, environ=None, pins=True, **options):
     request = Request(**options)
-    return make_plan(machine, request, environ or {}, READERS, Software(), Notes(), pins=pins)
+    return make_plan(machine, request, environ or {}, VARIABLES, Software(), Notes(), pins=pins)
 
 
 def plan_of(files, environ=None, pins=True, **options):

@@ -1,5 +1,6 @@
 """Run the real command and real Python processes."""
 
+import glob
 import json
 import os
 import re
@@ -32,6 +33,15 @@ needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="no captured m
 
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
+
+
+def find_python(version):
+    """Skip the test without that Python, on the PATH or from pyenv."""
+    folders = glob.glob(os.path.expanduser(f"~/.pyenv/versions/{version}.*/bin"))
+    folders += (folder for folder in os.get_exec_path() if not folder.endswith("shims"))
+    return shutil.which(f"python{version}", path=os.pathsep.join(folders)) or pytest.skip(
+        f"needs Python {version}"
+    )
 
 
 def run(*command, env=None, status=0, timeout=120, **options):

@@ -9,11 +9,11 @@ import pytest
 from emulated import JOBS
 from support import CPUENV, EXAMPLE, MASK, cpuenv, is_running, needs_two_cpus, python
 
-from cpuenv.cli.roster import draw_table
+from cpuenv.cli.process_table import draw_table
 from cpuenv.cpulist import name_cpus
-from cpuenv.doctor.breaches import breaches, roster
-from cpuenv.doctor.census import Census
+from cpuenv.doctor.breaches import assign_roles, breaches
 from cpuenv.doctor.samples import Inside
+from cpuenv.doctor.tracking import Tracked
 
 pytestmark = needs_two_cpus
 TWO = ["--cpus", f"{MASK[0]},{MASK[1]}"]
@@ -212,8 +212,8 @@ def test_the_table_and_the_jobs_own_output():
 
 
 def test_8_ranks_of_16_workers_fit_80_columns():
-    census, pools = (
-        Census(),
+    tracked, pools = (
+        Tracked(),
         dict.fromkeys(["torch", "openmp", "openblas", "numexpr", "opencv"], 31),
     )
     for rank in range(8):
@@ -221,9 +221,11 @@ def test_8_ranks_of_16_workers_fit_80_columns():
             [n + 16 * rank + half for half in (0, 128) for n in range(16)],
             4_000_000 + 100 * rank,
         )
-        census.reported[pid] = Inside(pid, 1, rank, cpus=cpus, pools=pools, steps=99_999, seconds=1)
+        tracked.reported[pid] = Inside(
+            pid, 1, rank, cpus=cpus, pools=pools, steps=99_999, seconds=1
+        )
         for worker in range(pid + 1, pid + 17):
-            census.reported[worker] = Inside(worker, pid, rank, "loader", cpus=cpus, pools=pools)
-    lines = "\n".join(draw_table(members := roster(census))[1:]).splitlines()
+            tracked.reported[worker] = Inside(worker, pid, rank, "loader", cpus=cpus, pools=pools)
+    lines = "\n".join(draw_table(members := assign_roles(tracked))[1:]).splitlines()
     assert (max(map(len, lines)) <= 80, breaches(members, 256)) == (True, [])
     assert sum("16 loaders" in line for line in lines) == 8

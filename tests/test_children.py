@@ -32,7 +32,7 @@ def second():
     return show("--trainers", "2")["plan"]["slices"][1]
 
 
-@pytest.mark.parametrize("trainers", ["2", "1"], ids=["ready seat", "plans anew"])
+@pytest.mark.parametrize("trainers", ["2", "1"], ids=["ready slice", "plans anew"])
 def test_a_ranked_child_takes_its_slice_once(trainers, second):
     code = f"""
         import cpuenv, subprocess, sys

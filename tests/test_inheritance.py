@@ -6,7 +6,7 @@ from machines import machine_of, server
 from cpuenv.cpulist import format_list, parse_list
 from cpuenv.job.environment import handoff_for
 from cpuenv.job.setup import Setup
-from cpuenv.libraries.variables import READERS
+from cpuenv.libraries.catalog import VARIABLES
 from cpuenv.policy.allocator import Software
 from cpuenv.policy.handoff import APPLY, EXPORT, RUN, Handoff, Launch, option_fields
 from cpuenv.policy.inheritance import inherit
@@ -17,20 +17,20 @@ from cpuenv.policy.request import Request, as_text
 MACHINE = machine_of(server(2, 16, 1))
 
 
-def step(maker=RUN, launch=None, mask=None, supply=0, **asked):
-    return maker, launch and Launch("LOCAL_RANK", *launch), mask, supply, asked
+def step(maker=RUN, launch=None, mask=None, offered=0, **asked):
+    return maker, launch and Launch("LOCAL_RANK", *launch), mask, offered, asked
 
 
 def follow(steps, quota=None):
     """Return the trainers, rank, threads and mask that the last step is left with."""
     machine, handoff, launch = MACHINE._replace(quota=quota), None, None
-    for maker, new_launch, mask, supply, asked in steps:
+    for maker, new_launch, mask, offered, asked in steps:
         launch, notes = new_launch or launch, Notes()
         machine = machine._replace(allowed=parse_list(mask) if mask else machine.allowed)
         retry = bool(handoff and maker == handoff.maker == APPLY)
-        estate = inherit(machine, asked, launch, handoff, notes, is_retry=retry, supply=supply)
-        base, options = machine._replace(allowed=estate.cpus), estate.options
-        facts = READERS, Software(), notes
+        basis = inherit(machine, asked, launch, handoff, notes, is_retry=retry, offered=offered)
+        base, options = machine._replace(allowed=basis.cpus), basis.options
+        facts = VARIABLES, Software(), notes
         plan = make_plan(base, Request(**options), {}, *facts, pins=maker != EXPORT)
         if maker == EXPORT:
             handoff = Handoff({**option_fields(as_text(options)), "maker": EXPORT})
@@ -43,10 +43,10 @@ def follow(steps, quota=None):
             maker=maker,
             launch=launch.mark if launch else "",
             inherited=handoff,
-            continues=estate.continues,
+            continues=basis.continues,
         )
         handoff = handoff_for(setup, binding="")
-        machine = machine._replace(allowed=handoff.seat.training)
+        machine = machine._replace(allowed=handoff.slice.training)
     return plan.trainers, plan.rank, plan.threads, format_list(machine.allowed)
 
 
@@ -77,13 +77,13 @@ CHAINS = {
     "a rank inside a rank": ([SECOND_HALF, step(launch=(3, 4))], (4, 3, 4, "28-31")),
     "the same size inside a rank": ([SECOND_HALF, step(launch=(0, 2))], (2, 0, 8, "16-23")),
     "a rank out of range": ([step(launch=(3, 4), trainers=2)], (2, None, 15, "1-31")),
-    "a bound rank": ([step(launch=(1, 4), mask="8-15", supply=32)], (4, 1, 8, "8-15")),
+    "a bound rank": ([step(launch=(1, 4), mask="8-15", offered=32)], (4, 1, 8, "8-15")),
     "ranks bound to one socket": (
-        [step(launch=(1, 4), mask="16-31", supply=32)],
+        [step(launch=(1, 4), mask="16-31", offered=32)],
         (4, 1, 8, "16-31"),
     ),
     "a rank with its launcher's mask": (
-        [step(launch=(1, 4), mask="16-31", supply=16)],
+        [step(launch=(1, 4), mask="16-31", offered=16)],
         (4, 1, 4, "20-23"),
     ),
 }

@@ -83,7 +83,7 @@ def test_our_stronger_counts_follow_the_jobs(change, expected):
     assert python(code, under=RUN, env={"OPENBLAS_NUM_THREADS": "9"}).stdout.strip() == expected
 
 
-@pytest.mark.parametrize("trainers", ["1", "2"], ids=["plans anew", "ready seat"])
+@pytest.mark.parametrize("trainers", ["1", "2"], ids=["plans anew", "ready slice"])
 def test_a_ranks_own_count_wins(trainers):
     rank = ["env", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2", "OMP_NUM_THREADS=3"]
     [seen] = reports(*RUN, "--trainers", trainers, *rank)

@@ -1,29 +1,20 @@
 """The shape of the package: imports point down, and each fact has one owner."""
 
 import ast
-import glob
 import graphlib
 import inspect
-import os
-import shutil
 
 import pytest
-from support import CPUENV, PROJECT, run
+from support import CPUENV, PROJECT, find_python, run
 
 import cpuenv
-from cpuenv.libraries.catalog import DIAGNOSIS, LIBRARIES, STEPS
+from cpuenv.libraries.patching import PACKAGES, library_class
 from cpuenv.policy.request import OPTIONS
 
 PACKAGE = PROJECT / "cpuenv"
-LAYERS = "__main__ cli tune doctor launcher __init__ api inprocess steps job libraries system"
-LAYERS = [*LAYERS.split(), "policy", "topology", "cpulist", "errors", "record", "text"]
+LAYERS = "__main__ cli tune doctor launcher __init__ api runtime steps job libraries system"
+LAYERS = [*LAYERS.split(), "policy", "topology", "cpulist", "errors", "record", "text", "hints"]
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
-OLDEST = shutil.which(
-    "python3.8",
-    path=os.pathsep.join(
-        [*glob.glob(os.path.expanduser("~/.pyenv/versions/3.8*/bin")), "/usr/bin", "/usr/local/bin"]
-    ),
-)
 
 
 def imports(module, source):
@@ -42,12 +33,11 @@ def imports(module, source):
                 for alias in node.names:
                     tries = [*base, alias.name], base, [*base, "__init__"]
                     found.add(next(name for name in map(".".join, tries) if name in MODULES))
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "load":
-            found.add(f"inprocess.{node.args[0].value}")
     return found
 
 
 GRAPH = {name: imports(name, path.read_text()) for name, path in MODULES.items()}
+GRAPH["hints"] = set()  # it names types for the checker alone, as a test below makes sure
 
 
 def faults(graph):
@@ -78,22 +68,20 @@ def test_a_planted_lazy_import_is_caught(module, line, fault):
     assert fault in faults({**GRAPH, module: imports(module, f"def f():\n    {line}")})[0]
 
 
-@pytest.mark.skipif(not OLDEST, reason="needs Python 3.8")
 def test_all_that_the_hook_can_reach_loads_in_python_3_8():
-    reached = ["inprocess.startup", *(name for name in MODULES if name.startswith("libraries."))]
+    reached = ["runtime.boot", *(name for name in MODULES if name.startswith("libraries."))]
     for module in reached:
         reached += GRAPH[module].difference(reached)
     assert "policy.planner" in reached
     code = "".join(f"import cpuenv.{module}\n" for module in reached)
     code += "cpuenv.plan(trainers=2, loaders=1); cpuenv.worker_init()"
-    assert run(OLDEST, "-B", "-c", code, cwd=PROJECT).stderr == ""
+    assert run(find_python("3.8"), "-B", "-c", code, cwd=PROJECT).stderr == ""
 
 
-@pytest.mark.skipif(not OLDEST, reason="needs Python 3.8")
 def test_check_and_the_tuner_run_in_python_3_8():
     code = "import ctypes, sys, time; ctypes.CDLL('libgomp.so.1')\n"
-    code += "for _ in range(300): time.sleep(0.011); sys._cpuenv_steps.step('training')"
-    done = run(CPUENV, "check", "--threads", "auto", OLDEST, "-B", "-c", code)
+    code += "for _ in range(300): time.sleep(0.011); sys._cpuenv.counter.step('training')"
+    done = run(CPUENV, "check", "--threads", "auto", find_python("3.8"), "-B", "-c", code)
     assert "warning" not in done.stderr
     assert "--threads auto: settled" in done.stderr
     assert ": openmp" in done.stdout
@@ -113,7 +101,13 @@ def test_every_option_is_a_keyword_and_is_in_the_manual():
 
 def test_every_patch_exists_and_is_in_the_manual():
     manual = (PROJECT / "docs/internals.md").read_text()
-    for library in LIBRARIES + STEPS + DIAGNOSIS:
-        for module, patch in library.patches.items():
-            assert callable(library.function(patch))
+    for package in PACKAGES:
+        for module in library_class(package).by_module:
+            assert PACKAGES[module.partition(".")[0]] == PACKAGES[package]
             assert f"`{module}" in manual
+
+
+def test_the_names_for_annotations_import_nothing():
+    names = {"__builtins__": {"object": object}}  # no __import__
+    exec(MODULES["hints"].read_text(), names)
+    assert names["Runtime"] is object

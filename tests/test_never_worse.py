@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from emulated import JOBS
-from support import CPUENV, needs, run
+from support import CPUENV, MASK, needs, needs_two_cpus, run
 
 ORDINARY = str(JOBS / "ordinary.py")
 NAMES = [name for name, job in runpy.run_path(ORDINARY).items() if inspect.isfunction(job)]
@@ -30,7 +30,8 @@ sys.exit(os.waitstatus_to_exitcode(status))
 def outcome(name, under, folder):
     folder.mkdir()
     peak = folder.with_suffix(".peak")
-    job = [sys.executable, "-c", MEASURE, peak, *under, sys.executable, ORDINARY, name]
+    two_cpus = ["taskset", "-c", ",".join(map(str, MASK[:2]))]  # where the plan's count is bare's
+    job = [*two_cpus, sys.executable, "-c", MEASURE, peak, *under, sys.executable, ORDINARY, name]
     done = run(*job, cwd=folder, input="text", status=None)  # also waits for what it leaves running
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
     return (done.stdout, done.returncode, files), done.stderr, int(peak.read_text())
@@ -70,3 +71,11 @@ def test_switched_off_export_and_apply_change_nothing():
     run(sys.executable, "-c", code, env={"CPUENV_OFF": "1"})
     assert run(CPUENV, "export", "4", env={"CPUENV_OFF": "yes"}).stdout == "true;\n"
     assert "OMP" in run(CPUENV, "export", "4", env={"CPUENV_OFF": "0"}).stdout
+
+
+@needs_two_cpus
+def test_the_seeded_job_would_show_another_count(tmp_path):
+    one, two = (
+        outcome("seeded_training", [*WAYS["run"], "--threads", n], tmp_path / n)[0] for n in "12"
+    )
+    assert one != two

@@ -85,12 +85,12 @@ def test_a_flag_outranks_its_variable_in_the_job_too():
     [
         "junk",
         "1/",
-        "1/maker=run/seat=x",
+        "1/maker=run/slice=x",
         "1/maker=run/-trainers=x",
         "9/x",
         "1/maker=run",
-        "1/maker=run/seat=0::",
-        "1/maker=run/base=0-1/seat=::",
+        "1/maker=run/slice=0::",
+        "1/maker=run/base=0-1/slice=::",
     ],
 )
 def test_a_damaged_inherited_plan_is_ignored(text):

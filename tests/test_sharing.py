@@ -51,7 +51,11 @@ def test_the_off_switch(job, tmp_path):
     assert {count for phase in counts for count in phase} == {8}
 
 
-def test_a_task_divides_with_those_that_are_unfinished(tmp_path):
+def test_a_program_that_can_see_timing_gets_equal_shares(tmp_path):
+    assert seen(tmp_path, "timed_by_the_program") == [8, 2, 2, 2, 2, 2, 8, 2]
+
+
+def test_a_task_divides_with_those_that_are_not_collected(tmp_path):
     assert seen(tmp_path, "submitted") == [[8, 4, 2, 2]] * 2
 
 

@@ -11,7 +11,7 @@ from machines import machine_of, server
 
 from cpuenv.cli.ranking import draw_verdict
 from cpuenv.job.setup import Setup
-from cpuenv.libraries.variables import READERS
+from cpuenv.libraries.catalog import VARIABLES
 from cpuenv.policy.allocator import Software
 from cpuenv.policy.notes import Notes
 from cpuenv.policy.planner import make_plan
@@ -27,7 +27,7 @@ SOFTWARE = Software(libraries={"tcmalloc": "/libtcmalloc.so", "jemalloc": "/libj
 
 def planner(machine):
     def plan(options):
-        made = make_plan(machine, Request(**options), {}, READERS, SOFTWARE, Notes())
+        made = make_plan(machine, Request(**options), {}, VARIABLES, SOFTWARE, Notes())
         return Setup(machine=machine, options=options, software=SOFTWARE, plan=made)
 
     return plan

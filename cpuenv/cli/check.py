@@ -51,10 +51,10 @@ def check(
 
     Exit status: 0 if the plan held, 1 if not, 2 if the command failed or nothing could be seen.
     """
-    from ..doctor.breaches import breaches, roster
-    from ..doctor.census import take_census
+    from ..doctor.breaches import assign_roles, breaches
+    from ..doctor.tracking import track_processes
     from ..system.tree import require_process
-    from . import roster as drawing
+    from . import process_table as drawing
 
     try:
         require_process(os.getpid(), COULD_NOT_TELL)
@@ -63,17 +63,17 @@ def check(
         if as_json:
             click.echo(json.dumps(drawing.as_json([], [str(error)], error.status)))
         raise Failure(str(error), COULD_NOT_TELL) from None
-    census, supervisor = take_census(job, 2 if as_json else None, seconds, grace)
-    members, setup = roster(census), job.setup
+    tracked, supervisor = track_processes(job, 2 if as_json else None, seconds, grace)
+    members, setup = assign_roles(tracked), job.setup
     cpus = len(setup.request.cpus or setup.machine.allowed) if setup else 0
     problems = breaches(members, cpus)
     doubt = ""
-    if census.status:
-        doubt = f"the command ended with status {census.status}"
-    elif not (census.reported or problems):
+    if tracked.status:
+        doubt = f"the command ended with status {tracked.status}"
+    elif not (tracked.reported or problems):
         doubt = "no Python process was seen, so no thread pool could be read"
     if as_json:
-        click.echo(json.dumps(drawing.as_json(members, problems, census.status)))
+        click.echo(json.dumps(drawing.as_json(members, problems, tracked.status)))
     elif members:
         verdict = drawing.draw_problems(problems) if problems else ["The plan held."] * (not doubt)
         click.echo("\n".join(["", *drawing.draw_table(members), "", *verdict]))

@@ -12,7 +12,7 @@ from ..launcher import shell as shell_code
 from ..policy.handoff import EXPORT, is_switched_off
 from ..policy.request import OPTIONS
 from .options import plan_options, quiet_option, sysroot_option
-from .summary import warn_of_raised_counts, write_summary
+from .summary import warn_of_lost_settings, write_summary
 
 EVAL_FORMS = {"sh": "eval $({})", "fish": "eval ({})", "csh": "eval `{}`"}
 
@@ -68,7 +68,7 @@ def export(
         changes = shell_code.export_changes(setup, os.environ)
         if not quiet:
             write_summary(setup, os.environ, pins=False)
-        warn_of_raised_counts(setup, os.environ)
+        warn_of_lost_settings(setup, os.environ)
     if not os.isatty(1):
         click.echo(shell_code.code_for(syntax, changes), nl=False)
         return

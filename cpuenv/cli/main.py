@@ -85,9 +85,9 @@ def meant_export(arguments: list[str]) -> bool:
 
 
 def main() -> NoReturn:
-    if (state := vars(sys).get("_cpuenv_state")) and state.report:  # we are no part of the job
-        state.report(with_pools=False, is_cpuenv=True)
-        state.report = None
+    if runtime := vars(sys).get("_cpuenv"):  # the hook took us for a part of the job
+        runtime.report(is_cpuenv=True)
+        runtime.reporter = None
     try:
         sys.exit(cpuenv.main(prog_name="cpuenv", standalone_mode=False))
     except Failure as error:

@@ -19,7 +19,7 @@ from .options import (
     quiet_option,
     spawn_option,
 )
-from .summary import warn_of_raised_counts, write_summary
+from .summary import warn_of_lost_settings, write_summary
 
 
 @click.command(
@@ -99,5 +99,5 @@ def prepare(
                 "ranked Python children take a slice each;"
                 " if you start trainers by hand, add --rank or --claim"
             )
-    warn_of_raised_counts(setup, os.environ)
+    warn_of_lost_settings(setup, os.environ)
     return Job(setup, program, command, setup.plan.trainers if spawn else 0)

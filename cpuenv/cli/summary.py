@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from ..cpulist import name_cpus
 from ..errors import say, warn
-from ..job.environment import seat_of
+from ..job.environment import slice_of
 from ..job.setup import Setup
+from ..libraries.patching import PACKAGES, library_class, skipped_names
 from ..policy.allocator import PRELOAD, TUNABLES
 from ..policy.kmp import RESET
 from ..policy.notes import SURPRISE
@@ -23,9 +24,9 @@ def headline(setup: Setup, pins: bool, has_hook: bool = True) -> str:
         text = f"rank {plan.rank} of {plan.trainers}, {threads}"
     if not (pins and setup.machine.can_pin):
         return f"{text}, not pinned"
-    seat = seat_of(setup, plan.rank)
-    loading = f", data loading on {name_cpus(seat.loading)}" if seat.loading and has_hook else ""
-    return f"{text} on {name_cpus(seat.training)}{loading}"
+    own = slice_of(setup, plan.rank)
+    loading = f", data loading on {name_cpus(own.loading)}" if own.loading and has_hook else ""
+    return f"{text} on {name_cpus(own.training)}{loading}"
 
 
 def write_summary(
@@ -47,8 +48,11 @@ def write_summary(
         warn(warning)
 
 
-def warn_of_raised_counts(setup: Setup, environ: Mapping[str, str]) -> None:
-    """Someone set a low count on purpose, perhaps because the job forks. Say so even under -q."""
+def warn_of_lost_settings(setup: Setup, environ: Mapping[str, str]) -> None:
+    """Even under -q: someone may have set a low count on purpose, perhaps as the job forks."""
+    for name in skipped_names(environ).difference(PACKAGES):
+        if name not in (library_class(package).name for package in PACKAGES):
+            warn(f"CPUENV_SKIP names {name}, but cpuenv patches no such library")
     earlier, threads = setup.inherited, setup.plan.threads
     is_launchers = setup.launch and "LOCAL_RANK" in environ  # torchrun and Ray set one
     if "threads" in setup.options or is_launchers:

@@ -1,14 +1,15 @@
-"""Give each process of a census its role, and find what breaks the plan. Pure."""
+"""Give each process of a job its role, and find what breaks the plan. Pure."""
 
 import dataclasses
 import itertools
 from dataclasses import dataclass
 
 from ..cpulist import name_cpus
-from ..libraries.patching import LOADER
+from ..policy.allotment import LOADER
 from ..policy.handoff import VARIABLE, Handoff, read_handoff
-from .census import Census
+from ..runtime.status import mask_problems
 from .samples import Inside
+from .tracking import Tracked
 
 CHILD = "child"  # it has pools, but no role that cpuenv knows
 RANK, TRAINER, LAUNCHER, WORKER, OTHER = "rank", "trainer", "launcher", "worker", "other"
@@ -42,14 +43,13 @@ def ancestors(pid: int, parents: dict[int, int]) -> list[int]:
     return line
 
 
-def roster(census: Census) -> list[Member]:
+def assign_roles(tracked: Tracked) -> list[Member]:
     """Return the processes in the order of their start."""
-    everyone = sorted([*census.reported.values(), *census.silent.values()], key=lambda p: p.since)
-    parents = {**census.parents, **{each.pid: each.parent for each in everyone}}
+    everyone = sorted([*tracked.reported.values(), *tracked.silent.values()], key=lambda p: p.since)
+    parents = {**tracked.parents, **{each.pid: each.parent for each in everyone}}
     members = {each.pid: Member(each) for each in everyone}
-    pythons = {
-        pid: members[pid] for pid in members if pid not in census.silent or pid in census.unreached
-    }
+    others = tracked.silent.keys() - tracked.unreached
+    pythons = {pid: members[pid] for pid in members if pid not in others}
     lines = {pid: ancestors(pid, parents) for pid in members}
     for pid, member in sorted(members.items(), key=lambda pair: len(lines[pair[0]])):
         above = next((pythons[each] for each in lines[pid] if each in pythons), None)
@@ -58,7 +58,7 @@ def roster(census: Census) -> list[Member]:
         is_new_rank = seen.rank is not None and (
             head is None
             or seen.rank != head.seen.rank
-            or (has_own_plan and not same_seat(member, head))
+            or (has_own_plan and not same_slice(member, head))
         )
         if pid not in pythons:
             member.head = head
@@ -72,31 +72,24 @@ def roster(census: Census) -> list[Member]:
             member.head = head
             unknown = CHILD if seen.pools else OTHER
             member.role = LOADER if seen.kind == LOADER else WORKER if seen.kind else unknown
-        member.seen = dataclasses.replace(seen, problems=own_problems(member, census))
+        member.seen = dataclasses.replace(seen, problems=own_problems(member, tracked))
     return list(members.values())
 
 
-def same_seat(one: Member, other: Member) -> bool:
-    return bool(one.plan and other.plan and one.plan.seat.text == other.plan.seat.text)
+def same_slice(one: Member, other: Member) -> bool:
+    return bool(one.plan and other.plan and one.plan.slice.text == other.plan.slice.text)
 
 
 def sits_inside(rank: Member, outer: Member) -> bool:
     """As torchrun's ranks do in a task of srun. Lightning's sit beside their parent."""
-    return bool(rank.plan and outer.plan and set(rank.plan.seat.cpus) < set(outer.plan.seat.cpus))
+    return bool(rank.plan and outer.plan and set(rank.plan.slice.cpus) < set(outer.plan.slice.cpus))
 
 
-def own_problems(member: Member, census: Census) -> list[str]:
+def own_problems(member: Member, tracked: Tracked) -> list[str]:
     seen, plan = member.seen, member.plan
-    if seen.pid in census.unreached:
+    if seen.pid in tracked.unreached:
         return ["was not reached by the start-up hook: is it `python -S`, `-I` or before 3.8?"]
-    if (
-        seen.pid in census.silent
-        and plan
-        and plan.base
-        and not set(seen.cpus) <= set(plan.seat.cpus)
-    ):
-        return [f"runs on {name_cpus(seen.cpus)}, beyond its {name_cpus(plan.seat.cpus)}"]
-    return seen.problems
+    return list(dict.fromkeys(seen.problems + mask_problems(plan, seen.cpus)))
 
 
 def breaches(members: list[Member], cpus: int) -> list[str]:

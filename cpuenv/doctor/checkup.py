@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..cpulist import name_cpus
-from ..libraries.variables import COUNT_VARIABLES
+from ..libraries.catalog import COUNT_VARIABLES
 from ..policy.handoff import read_handoff
 from ..policy.variables import BINDING_VARIABLES
 from ..text import counted, duration_text, size_text, whole_number

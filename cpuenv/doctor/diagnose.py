@@ -2,7 +2,7 @@
 
 import os
 
-from ..libraries.variables import COUNT_VARIABLES
+from ..libraries.catalog import COUNT_VARIABLES
 from . import cpu_rules, data_rules, loader_rules
 from .fixes import job_command, rerun, with_a_fix
 from .samples import Finding, Window

@@ -4,9 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import os
-import signal
 import tempfile
-from collections.abc import Iterable
 
 from ..job.environment import path_with_hook
 from ..policy.handoff import REPORTS
@@ -31,14 +29,6 @@ class Reports:
         """What makes a command's processes report."""
         path = path_with_hook(os.environ)
         return {REPORTS: self.file.name, **({"PYTHONPATH": path} if path else {})}
-
-    def ask(self, members: Iterable[int]) -> None:
-        """Only for a job that is about to be ended: a signal can fail a library's call."""
-        self.read()
-        for pid in self.latest.keys() & members:
-            if self.latest[pid].listens:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGURG)
 
     def read(self) -> None:
         *lines, self.unfinished = (self.unfinished + self.file.read()).split(b"\n")

@@ -72,8 +72,6 @@ def observe_command(
         with Supervisor(starts, grace=GRACE if seconds else math.inf) as supervisor:
             sampler = Sampler(next(iter(supervisor.running)))
             if is_cut_short := sampler.follow(has_ended, seconds or math.inf):
-                reports.ask(sampler.tree.parents)
-                supervisor.wait(SHORTEST_WINDOW)
                 supervisor.stop()
                 supervisor.status = 0
         reports.read()

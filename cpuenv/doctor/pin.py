@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from ..cpulist import format_list, name_cpus
 from ..errors import Failure
-from ..job.environment import seat_of
+from ..job.environment import slice_of
 from ..job.ranks import find_launch
 from ..job.setup import Setup
-from ..libraries.variables import READERS
+from ..libraries.catalog import VARIABLES
 from ..policy.allocator import Software
 from ..policy.notes import WARNING, Notes
 from ..policy.planner import make_plan
@@ -57,7 +57,7 @@ def plan_for_job(pid: int, given: Mapping[str, object]) -> Setup:
     about_gpus = {
         name: value for name, value in environ.items() if "GPUS" in name or "DEVICE" in name
     }
-    plan = make_plan(machine, Request(**options), about_gpus, READERS, Software(), notes)
+    plan = make_plan(machine, Request(**options), about_gpus, VARIABLES, Software(), notes)
     return Setup(machine=machine, options=options, software=Software(), plan=plan, notes=notes)
 
 
@@ -65,10 +65,8 @@ def cpus_for(pid: int, setup: Setup) -> list[int]:
     rank, launch = setup.plan.rank, find_launch(procfs.environment_at_exec(pid))
     if rank is None and launch and launch.rank < setup.plan.trainers:
         rank = launch.rank
-    seat = seat_of(setup, rank)
-    return (
-        seat.loading if seat.loading and procfs.name_of(pid) == "pt_data_worker" else seat.training
-    )
+    own = slice_of(setup, rank)
+    return own.loading if own.loading and procfs.name_of(pid) == "pt_data_worker" else own.training
 
 
 def refuse_a_squeeze(pid: int, setup: Setup) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from ..job.ranks import find_launch
 from ..libraries import openmp
-from ..libraries.variables import COUNT_VARIABLES, READERS
+from ..libraries.catalog import COUNT_VARIABLES, VARIABLES
 from ..policy import kmp
 from ..policy.allocator import other_allocator
 from ..policy.handoff import read_handoff
@@ -21,7 +21,7 @@ from .samples import Process
 SHOWN = {
     *COUNT_VARIABLES,
     *BINDING_VARIABLES,
-    *READERS.overriding,
+    *VARIABLES.overriding,
     *WAIT_VARIABLES,
     *(kmp.VARIABLE, "OMP_DYNAMIC", "MKL_DYNAMIC", "OMP_THREAD_LIMIT", "NUMEXPR_MAX_THREADS"),
     *("GLIBC_TUNABLES", "MALLOC_CONF", "MALLOC_ARENA_MAX", "THP_MEM_ALLOC_ENABLE"),

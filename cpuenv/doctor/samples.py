@@ -72,8 +72,6 @@ class Inside:
     problems: list[str] = field(default_factory=list)
     since: float = 0.0
     at: float = 0.0
-    listens: bool = False
-    """Whether SIGURG makes it report."""
     steps: int = 0
     seconds: float = 0.0
     waiting: float = 0.0

@@ -1,48 +1,41 @@
-"""What a job is given: its seat, and the changes to its environment."""
+"""What a job is given: its slice, and the changes to its environment."""
 
 from __future__ import annotations
 
 import os
 
 from ..cpulist import format_list
+from ..hints import Changes, Mapping
 from ..policy import handoff, kmp
 from ..policy.counts import fair_share
-from ..policy.handoff import APPLY, Handoff, Seat, hook_is_on
+from ..policy.handoff import APPLY, Handoff, Slice, hook_is_on
 from ..policy.request import OPTIONS, as_text
 from .setup import Setup
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    Changes = dict[str, str | None]
-    """New values of variables. None removes one."""
-
-
-MAX_READY_SEATS = 256
+MAX_READY_SLICES = 256
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-HOOK_FOLDER = os.path.join(PACKAGE, "inprocess", "hook")
+HOOK_FOLDER = os.path.join(PACKAGE, "runtime", "hook")
 
 
-def seat_of(setup: Setup, rank: int | None) -> Seat:
-    """Return a trainer's seat or, without a rank, the one that all trainers share."""
+def slice_of(setup: Setup, rank: int | None) -> Slice:
+    """Return a trainer's slice or, without a rank, the one that all trainers share."""
     plan, machine = setup.plan, setup.machine
     cpus = plan.cpus if rank is None else plan.slices[rank]
     loading = plan.loader_cpus if rank is None else [plan.loader_cpus[rank]]
     nodes = zip(machine.node_ids, machine.numa_nodes) if len(machine.node_ids) > 1 else ()
     home = (node for node, members in nodes if cpus[0] in members and set(cpus) <= set(members))
-    return Seat(f"{format_list(cpus)}:{format_list(set().union(*loading))}:{next(home, '')}")
+    return Slice(f"{format_list(cpus)}:{format_list(set().union(*loading))}:{next(home, '')}")
 
 
-def ready_seats(setup: Setup) -> str:
+def ready_slices(setup: Setup) -> str:
     plan = setup.plan
-    if plan.rank is not None or plan.trainers > MAX_READY_SEATS or not setup.machine.can_pin:
+    if plan.rank is not None or plan.trainers > MAX_READY_SLICES or not setup.machine.can_pin:
         return ""
-    return "+".join(seat_of(setup, rank).text for rank in range(plan.trainers))
+    return "+".join(slice_of(setup, rank).text for rank in range(plan.trainers))
 
 
 def inherited_node(setup: Setup) -> int | None:
-    return setup.inherited.seat.node if setup.inherited else None
+    return setup.inherited.slice.node if setup.inherited else None
 
 
 def path_with_hook(environ: Mapping[str, str]) -> str | None:
@@ -53,7 +46,7 @@ def path_with_hook(environ: Mapping[str, str]) -> str | None:
     return os.pathsep.join([HOOK_FOLDER, *others])
 
 
-def plan_changes(setup: Setup) -> Changes:
+def plan_changes(setup: Setup) -> dict[str, str | None]:
     return {**setup.plan.env, **dict.fromkeys(setup.plan.unset)}
 
 
@@ -88,13 +81,12 @@ def handoff_for(setup: Setup, binding: str) -> Handoff:
             "claimer": setup.claimer or "",
             "threads": setup.plan.threads,
             "share": setup.options.get("share", ""),
-            "final": os.getppid() if setup.is_final else "",
             "most": most_threads(setup),
             "limit": limit_of(setup),
             "place": setup.place,
             "base": format_list(setup.machine.allowed),
-            "seat": seat_of(setup, setup.plan.rank).text,
-            "seats": ready_seats(setup),
+            "slice": slice_of(setup, setup.plan.rank).text,
+            "slices": ready_slices(setup),
             "gpus": setup.outer_gpus,
             "launch": setup.launch,
             "binding": binding,

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import os
 
-from ..policy.handoff import Grant
+from ..hints import Mapping
+from ..policy.handoff import Grant, Launch
 from ..text import whole_number
 from .ranks import slurm_size
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from ..policy.handoff import Launch
 
 
 def first_of(environ: Mapping[str, str], *names: str) -> Grant | None:

@@ -1,15 +1,12 @@
 """Find a process's local rank, and the number of ranks beside it, in its launcher's variables.
 
-Part of the start-up hook: see inprocess/startup.py for why it imports so little.
+Part of the start-up hook: see runtime/boot.py for why it imports so little.
 """
 
 import os
 
+from ..hints import Mapping
 from ..policy.handoff import LOCAL_SIZE, Launch
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 # Name, rank variable, size variable. Innermost first: `srun torchrun` means torchrun's ranks.
 LAUNCHERS = (

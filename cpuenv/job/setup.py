@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from ..errors import BadUsage
-from ..libraries.variables import READERS
+from ..hints import Any, Maker, Mapping
+from ..libraries.catalog import VARIABLES
 from ..policy.allocator import Software
 from ..policy.handoff import (
     APPLY,
@@ -13,6 +14,7 @@ from ..policy.handoff import (
     JOB_IDS,
     RUN,
     Handoff,
+    Launch,
     gpus_mark,
     place_mark,
     read_handoff,
@@ -25,16 +27,9 @@ from ..policy.request import Request, gather_options
 from ..record import Record
 from ..topology.detect import open_root, read_machine
 from ..topology.machine import Machine
+from .program import Program
 from .ranks import find_launch
 from .software import running_software, software_for
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
-
-    from ..policy.handoff import Launch, Maker
-    from .program import Program
 
 
 class Setup(Record):
@@ -53,8 +48,6 @@ class Setup(Record):
     """The mark of the GPUs that all the ranks were given, if that is known."""
     inherited: Handoff | None = None
     continues: bool = False
-    is_final: bool = False
-    """The job has asked for it in this process, so a pool that it works for leaves it alone."""
     claimer: int = 0
     """The pid that has claimed these CPUs, if any."""
 
@@ -65,7 +58,7 @@ class Setup(Record):
     def within(self, cpus: list[int], options: dict[str, Any]) -> Setup:
         """Plan anew, on `cpus` alone."""
         machine, notes = self.machine._replace(allowed=cpus), Notes()
-        plan = make_plan(machine, Request(**options), os.environ, READERS, self.software, notes)
+        plan = make_plan(machine, Request(**options), os.environ, VARIABLES, self.software, notes)
         return self._replace(
             machine=machine,
             options=options,
@@ -103,11 +96,11 @@ def resolve(
     machine = read_machine(open_root(sysroot))
     machine = machine._replace(allowed=mask or machine.allowed)
     inherited = read_handoff(environ) if sysroot is None else None
-    launch, supply = find_launch(environ), 0
+    launch, offered = find_launch(environ), 0
     if launch and sysroot is None and not late:
-        from .supply import launchers_cpus
+        from .launcher import launchers_cpus
 
-        supply = launchers_cpus(launch, environ)
+        offered = launchers_cpus(launch, environ)
     is_retry = bool(
         inherited and maker == APPLY == inherited.maker and inherited.owner == os.getpid()
     )
@@ -122,11 +115,11 @@ def resolve(
         from .grants import find_grant
 
         grant = find_grant(environ, launch, has_plan=read_handoff(environ) is not None)
-    facts: dict[str, Any] = {"is_retry": is_retry, "supply": supply, "grant": grant, "place": place}
+    facts: dict[str, Any] = {"is_retry": is_retry, "offered": offered, "grant": grant}
     if late and inherited and inherited.share:
         asked["ceiling"] = inherited.share
-    estate = inherit(machine, asked, obeyed, inherited, notes, **facts)
-    machine, options = machine._replace(allowed=estate.cpus), estate.options
+    basis = inherit(machine, asked, obeyed, inherited, notes, place=place, **facts)
+    machine, options = machine._replace(allowed=basis.cpus), basis.options
 
     request = Request(**({"malloc": "system", **options} if maker == EXPORT else options))
     if sysroot is not None or request.malloc == "system":
@@ -135,22 +128,22 @@ def resolve(
         software = software_for(program, request.malloc) if program else running_software()
     outer = gpus_mark(environ)
     if machine.gpus and (claims or "rank" in options) and not late:
-        from .supply import gpus_of_all_ranks
+        from .launcher import gpus_of_all_ranks
 
-        outer = "" if claims else gpus_of_all_ranks(obeyed, inherited, estate.continues, environ)
+        outer = "" if claims else gpus_of_all_ranks(obeyed, inherited, basis.continues, environ)
     how: dict[str, Any] = {"pins": maker != EXPORT, "outer_gpus": outer}
     return Setup(
         outer_gpus=outer,
         machine=machine,
         options=options,
         software=software,
-        plan=make_plan(machine, request, environ, READERS, software, notes, **how),
+        plan=make_plan(machine, request, environ, VARIABLES, software, notes, **how),
         notes=notes,
         maker=maker,
         place=place,
         launch=",".join(filter(None, marks)),
         inherited=inherited,
-        continues=estate.continues,
+        continues=basis.continues,
         claimer=inherited.claimer if inherited and inherited.place == place else 0,
     )
 

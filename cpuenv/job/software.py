@@ -9,10 +9,7 @@ import sys
 from ..policy.allocator import PRELOAD, Software, other_allocator
 from ..system import procfs
 from ..topology.root import LiveRoot
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .program import Program
+from .program import Program
 
 FILE_NAMES = {
     "tcmalloc": ("libtcmalloc_minimal.so.4", "libtcmalloc.so.4", "libtcmalloc.so"),

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from ..errors import Failure, warn
-from ..inprocess.seat import take_seat
-from ..job.environment import job_changes
+from ..job.environment import inherited_node, job_changes, slice_of
 from ..job.program import NOT_EXECUTABLE, NOT_FOUND, Program
 from ..job.setup import Setup
 from ..libraries import openmp
 from ..policy import kmp
 from ..policy.variables import change
 from ..system import procfs
+from ..system.masks import move_memory, pin_self
 from . import commands
 
 COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
@@ -47,8 +47,12 @@ def prepare(
 ) -> None:
     families = openmp.families_in_reach(environ, program.prefixes, program.binary.needed)
     change(environ, job_changes(setup, families))
-    if trouble := take_seat(setup, environ):
+    own = slice_of(setup, setup.plan.rank)
+    if setup.machine.can_pin and (trouble := pin_self(own.training)):
         warn(trouble)
+        kmp.replace(environ)
+    else:
+        move_memory(inherited_node(setup), own.node)
     if "Intel" in families and not (
         program.is_python or openmp.runtimes_among(program.binary.needed)
     ):

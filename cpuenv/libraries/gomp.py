@@ -5,12 +5,10 @@ from __future__ import annotations
 import ctypes
 import os
 
+from ..errors import tolerate
+from ..hints import Iterable
 from ..system.elf import read_binary
 from .openmp import open_loaded, run_empty_team
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
 TLS_MODULE, TLS_DATA = 9, 10  # requests of dlinfo
 HANG_SECONDS = 0.3
@@ -23,16 +21,13 @@ def has_run_a_team(path: str) -> bool:
     pointer to its settings. Where that cannot be read, say yes, which is safe.
     """
     libc, module, data = ctypes.CDLL(None), ctypes.c_size_t(), ctypes.c_void_p()
-    try:
+    with tolerate(Exception):
         runtime = open_loaded(path)
         runtime.omp_set_num_threads(runtime.omp_get_max_threads())  # makes that one pointer
         handle = ctypes.c_void_p(runtime._handle)
-        if libc.dlinfo(handle, TLS_MODULE, ctypes.byref(module)) or not module.value:
-            return True
-        libc["__tls_get_addr"]((ctypes.c_size_t * 2)(module.value, 0))  # or dlinfo may find none
-        libc.dlinfo(handle, TLS_DATA, ctypes.byref(data))
-    except (OSError, AttributeError):
-        return True
+        if not libc.dlinfo(handle, TLS_MODULE, ctypes.byref(module)) and module.value:
+            libc["__tls_get_addr"]((ctypes.c_size_t * 2)(module.value, 0))  # or dlinfo finds none
+            libc.dlinfo(handle, TLS_DATA, ctypes.byref(data))
     words = read_binary(path).thread_data // ctypes.sizeof(ctypes.c_size_t)
     if not (data.value and words):
         return True

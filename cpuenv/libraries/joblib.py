@@ -1,74 +1,81 @@
-"""joblib divides the threads among its workers only while the variables are unset."""
-
 from __future__ import annotations
 
 import os
 
-from .meter import meter_of
+from ..hints import Any, Patch
+from ..policy.allotment import WORKER, Allotment
+from ..policy.sharing import share
+from .catalog import COUNT_VARIABLES
+from .futures import give_tasks_shares
+from .library import Library, patches
 from .patching import around
-from .variables import COUNT_VARIABLES
+from .tasks import CALL, SHARE, ThreadGroup, submitting
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .patching import Job, Steps
+GROUP = "_cpuenv_group"
 
 
-def divide_among_workers(module: Any, job: Job) -> None:
-    @around(module.ParallelBackendBase, "_prepare_worker_env")
-    def prepare_worker_env(self: Any, n_jobs: int) -> Steps:
-        """loky's workers start small, as without cpuenv, and grow while the pool is not full."""
-        env, budget = (yield None), job.budget()
-        is_explicit = getattr(self, "inner_max_num_threads", None) is not None
-        if budget:
-            for name in () if is_explicit else COUNT_VARIABLES:
-                if name in env and name not in os.environ:
-                    env[name] = str(max(1, budget // n_jobs))
-            share = self.inner_max_num_threads if is_explicit else max(1, budget // n_jobs)
-            ours = job.variables_for(share, is_final=is_explicit)
-            env.update({**ours, **env} if is_explicit else ours)
-
-    backend = module.ThreadingBackend
-
-    @around(backend, "start_call")
-    def start_call(self: Any) -> Steps:
-        end_team(self)  # calls may overlap on one back end
-        self._cpuenv_team = job.thread_team(self._n_jobs)
-        yield None
-
-    @around(backend, "submit" if hasattr(backend, "submit") else "apply_async")
-    def submit(self: Any, func: Any, *rest: Any, **more: Any) -> Steps:
-        if team := vars(self).get("_cpuenv_team"):
-            team.expect(1)
-            yield (self, team.sharing(func), *rest), more
-
-    @around(backend, "stop_call")
-    def stop_call(self: Any) -> Steps:
-        end_team(self)
-        yield None
+def explicit_count(backend: Any) -> int:
+    return getattr(backend, "inner_max_num_threads", None) or 0
 
 
-def end_team(backend: Any) -> None:
-    if team := vars(backend).pop("_cpuenv_team", None):
-        team.end()
+class Joblib(Library):
+    """It divides the threads among its workers, but only while the variables are unset."""
+
+    name, oldest = "joblib", (0, 14)
+
+    @patches("joblib.parallel")
+    def give_a_call_its_share(self, module: Any) -> None:
+        @around(module.Parallel, "_dispatch")
+        def dispatch(call: Any, batch: Any) -> Patch:
+            if not call.n_dispatched_batches:  # it has taken a batch for each worker, if any
+                workers, batches = call._cached_effective_n_jobs, 1 + call._ready_batches.qsize()
+                threads = self.runtime.budget and share(self.runtime.budget, workers, batches)
+                vars(call)[SHARE] = explicit_count(call._backend) or threads
+            yield from submitting(vars(call).get(SHARE, 0))
+
+    @patches("joblib.externals.loky.process_executor")
+    def patch_executors(self, module: Any) -> None:
+        give_tasks_shares(self.runtime, module.ProcessPoolExecutor)
+
+    @patches("joblib._parallel_backends")
+    def divide_among_workers(self, module: Any) -> None:
+        runtime, threading = self.runtime, module.ThreadingBackend
+
+        @around(module.ParallelBackendBase, "_prepare_worker_env")
+        def prepare_worker_env(backend: Any, n_jobs: int) -> Patch:
+            """loky's workers start small, as without cpuenv, and grow for a call of few tasks."""
+            env, explicit = (yield None), explicit_count(backend)
+            if runtime.budget:
+                threads = explicit or share(runtime.budget, n_jobs, None)
+                unset = env.keys() - os.environ.keys()
+                env.update(dict.fromkeys(unset.intersection(COUNT_VARIABLES), str(threads)))
+                ours = runtime.variables_for(Allotment(WORKER, threads))
+                ours = {name: value for name, value in ours.items() if value is not None}
+                env.update({**ours, **env} if explicit else ours)
+
+        @around(threading, "start_call")
+        def start_call(backend: Any) -> None:
+            stop_call(backend)  # calls may overlap on one back end
+            if runtime.budget > 1:
+                vars(backend)[GROUP] = ThreadGroup(runtime)
+
+        @around(threading, "submit" if hasattr(threading, "submit") else "apply_async")
+        def submit(backend: Any, func: Any, *rest: Any, **more: Any) -> Patch:
+            if (group := vars(backend).get(GROUP)) and getattr(CALL, "share", 0):
+                yield (backend, group.with_share(func, CALL.share), *rest), more
+
+        around(threading, "stop_call")(stop_call)
+
+    @patches("joblib.externals.loky.backend.context", since=(1, 0))
+    def count_granted_cpus(self, module: Any) -> None:
+        """loky misses a quota on a nested cgroup, and a scheduler's grant."""
+
+        @around(module, "_cpu_count_user")
+        def cpu_count(*_: Any, **__: Any) -> Patch:
+            if (plan := self.runtime.plan) and plan.limit:
+                return min(plan.limit, (yield None))
 
 
-def announce_batches(module: Any, job: Job) -> None:
-    @around(module.Parallel, "_start")
-    def start(self: Any, *_: Any, **__: Any) -> Steps:
-        backend = vars(self._backend)
-        queue = getattr(backend.get("_workers"), "_call_queue", None)
-        team = backend.get("_cpuenv_team")
-        if team or (queue is not None and job.budget()):
-            with team.meter if team else meter_of(queue):
-                yield None
-
-
-def count_granted_cpus(module: Any, job: Job) -> None:
-    """loky misses a quota on a nested cgroup, and a scheduler's grant."""
-
-    @around(module, "_cpu_count_user")
-    def cpu_count(*_: Any, **__: Any) -> Steps:
-        if limit := job.limit():
-            return min(limit, (yield None))
+def stop_call(backend: Any) -> None:
+    if group := vars(backend).pop(GROUP, None):
+        group.end()

@@ -1,126 +1,113 @@
-"""multiprocessing and its fork, multiprocess: each child's role, and how busy a Pool is.
-
-A role travels with its Process as plain data, so a child that the hook misses ignores it.
-"""
-
 from __future__ import annotations
 
 import _thread
+from functools import partial
+from operator import length_hint
 
-from .catalog import LIBRARIES
-from .meter import BUDGET, Meter, meter_of
-from .patching import POOL, around
+from ..hints import Any, Patch, Role
+from ..policy.allotment import POOL, RANK, TASK
+from ..policy.sharing import OpenTasks, share
+from .library import Library, patches
+from .patching import around
+from .tasks import CALL, ROLE, SHARE, TASKS, collect, note_timing, submit, with_share
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .patching import Job, Role, Steps
-
-
-ROLE = "_cpuenv_role"
 STARTING: dict[int, Role] = {}  # by the thread that is starting a process
 
 
-def give_roles(module: Any, job: Job) -> None:
-    @around(module.BaseProcess, "start")
-    def start(self: Any) -> Steps:
-        target = vars(self).get("_target")
-        name = f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}"
-        library = next((each for each in LIBRARIES if name in each.workers), None)
-        if library and (budget := job.budget()):
-            vars(self)[ROLE] = library.function(library.workers[name])(self, budget)
-        if role := vars(self).get(ROLE):
-            job.prepare_for_workers(role)
-            STARTING[_thread.get_ident()] = role
-            try:
-                yield None
-            finally:
-                del STARTING[_thread.get_ident()]
-                vars(self).pop(ROLE, None)
+class Multiprocessing(Library):
+    """multiprocessing, and its fork, multiprocess.
 
-    @around(module.BaseProcess, "_bootstrap")
-    def bootstrap(self: Any, *_: Any, **__: Any) -> Steps:
-        STARTING.clear()
-        role = vars(self).pop(ROLE, None)
-        if role and role[0] == POOL:
-            size_each_task(self._args[0], Meter(role[1]), job)
-        if role:
-            job.take_role(role)
-        yield None
-        job.report()  # a forked child runs no exit handler
+    A role travels with its Process as plain data, so a child that the hook misses ignores it.
+    """
 
+    name = "multiprocessing"
 
-def send_role_ahead(module: Any, job: Job) -> None:
-    """A spawned child imports the main module, and so loads its libraries, before it starts."""
+    @patches("multiprocessing.process", "multiprocess.process")
+    def give_roles(self, module: Any) -> None:
+        runtime = self.runtime
 
-    @around(module, "get_preparation_data")
-    def get_preparation_data(*_: Any, **__: Any) -> Steps:
-        data, role = (yield None), STARTING.get(_thread.get_ident())
-        if role and role[0] != POOL:
-            data[ROLE] = role
+        @around(module.BaseProcess, "start")
+        def start(process: Any) -> Patch:
+            if runtime.budget and (role := vars(process).get(ROLE) or self.find_role(process)):
+                runtime.has_ranks |= role[0] == RANK
+                runtime.free_pools()  # found once here, and not in each forked child
+                vars(process)[ROLE] = STARTING[_thread.get_ident()] = role
+                try:
+                    yield None
+                finally:
+                    del vars(process)[ROLE], STARTING[_thread.get_ident()]
 
-    @around(module, "prepare")
-    def prepare(data: Any) -> Steps:
-        if ROLE in data:
-            job.take_role(data[ROLE])
-        yield None
+        @around(module.BaseProcess, "_bootstrap")
+        def bootstrap(process: Any, *_: Any, **__: Any) -> Patch:
+            STARTING.clear()
+            CALL.share = 0
+            if role := vars(process).pop(ROLE, None):
+                runtime.take_role(role)
+                if role[0] == POOL:
+                    self.size_each_task(process._args[0], role[2])
+            yield None
+            runtime.report()  # a forked child runs no exit handler
 
+    def find_role(self, process: Any) -> Role | None:
+        """Every kind of pool hands a worker its queue of tasks first."""
+        target, arguments = vars(process).get("_target"), vars(process).get("_args")
+        if arguments and (tasks := getattr(arguments[0], "__dict__", {}).get(TASKS)):
+            return POOL, share(self.runtime.budget, tasks.workers, None), tasks.budget
+        library = self.runtime.imports.library(str(getattr(target, "__module__", "")))
+        return library.role_of(process) if library and hasattr(target, "__name__") else None
 
-def pool_role(process: Any, budget: int) -> Role | None:
-    meter = vars(process._args[0]).get("_cpuenv_meter")
-    return meter and (POOL, meter.arena)
+    def size_each_task(self, queue: Any, budget: int) -> None:
+        last, is_new = 0, False
 
+        @around(queue, "get")
+        def get(*_: Any, **__: Any) -> Patch:
+            nonlocal last, is_new
+            if is_new:  # a pool may kill its idle workers
+                self.runtime.report()
+            task = yield None
+            function = task[2] if type(task) is tuple else getattr(task, "fn", None)
+            if function is not None:
+                threads = vars(function).get(SHARE, budget) if type(function) is partial else budget
+                if is_new := threads != last:
+                    self.runtime.take_share(last := threads, TASK)
 
-def size_each_task(queue: Any, meter: Meter, job: Job) -> None:
-    share = reported = 0
+    @patches("multiprocessing.spawn", "multiprocess.spawn")
+    def send_role_ahead(self, module: Any) -> None:
+        """A spawned child loads its libraries with the main module, before it starts."""
 
-    @around(queue, "get")
-    def get(*_: Any, **__: Any) -> Steps:
-        nonlocal share, reported
-        if share != reported:  # a pool may kill its idle workers
-            reported = share
-            job.report()
-        if (yield None) is not None:
-            job.take_share(share := meter.share())
-            if not reported:  # the pool may end as soon as this task's result is in
-                job.report()
+        @around(module, "get_preparation_data")
+        def get_preparation_data(*_: Any, **__: Any) -> Patch:
+            data = yield None
+            if role := STARTING.get(_thread.get_ident()):
+                data[ROLE] = role
 
+        @around(module, "prepare")
+        def prepare(data: Any) -> None:
+            if ROLE in data:
+                self.runtime.take_role(data[ROLE])
 
-def meter_pools(module: Any, job: Job) -> None:
-    @around(module.Pool, "_repopulate_pool")
-    def start_workers(self: Any) -> Steps:
-        is_new = not hasattr(self, "_task_handler") and not isinstance(self, module.ThreadPool)
-        if is_new and job.budget():
-            count_tasks(self, meter_of(self._inqueue, module.__name__.partition(".")[0]), job)
-        yield None
+    @patches("multiprocessing.pool", "multiprocess.pool")
+    def give_tasks_shares(self, module: Any) -> None:
+        runtime = self.runtime
 
-    @around(module.Pool, "_guarded_task_generation")
-    def generate_tasks(self: Any, *_: Any, **__: Any) -> Steps:
-        if meter := getattr(self._inqueue, "_cpuenv_meter", None):
-            return as_batch((yield None), meter)
+        @around(module.Pool, "_repopulate_pool")
+        def start_workers(pool: Any) -> None:
+            if runtime.budget and not isinstance(pool, module.ThreadPool):
+                vars(pool._inqueue).setdefault(TASKS, OpenTasks(pool._processes, runtime.budget))
 
+        @around(module.Pool, "apply_async")
+        def apply_async(pool: Any, func: Any, *rest: Any, **more: Any) -> Any:
+            if (tasks := getattr(pool._inqueue, TASKS, None)) and (budget := runtime.budget):
+                if any(rest[2:]) or more.get("callback") or more.get("error_callback"):
+                    tasks.note_timing()
+                return submit(budget, tasks, pool, func, rest, more)
 
-def as_batch(tasks: Any, meter: Meter) -> Any:
-    with meter:
-        yield from tasks
+        @around(module.Pool, "_guarded_task_generation")
+        def map_(pool: Any, job: int, func: Any, items: Any) -> Patch:
+            if (tasks := getattr(pool._inqueue, TASKS, None)) and runtime.budget:
+                count = getattr(pool._cache.get(job), "_number_left", 0) or length_hint(items)
+                threads = share(runtime.budget, tasks.workers, count or None)
+                yield (pool, job, with_share(func, threads, tasks), items), {}
 
-
-def count_tasks(pool: Any, meter: Meter, job: Job) -> None:
-    """These run for every task, and must hold no reference to the pool, or it would never end."""
-    put, get, size, slots = pool._quick_put, pool._quick_get, pool._processes, meter.slots
-    waiting, sent, received = pool._taskqueue.qsize, 0, 0
-
-    def counting_put(task: Any) -> None:
-        nonlocal sent
-        meter.submit(job.budget() or int(slots[BUDGET]), size, sent + 1 - received + waiting())
-        put(task)
-        sent += 1
-
-    def counting_get() -> Any:
-        nonlocal received
-        result = get()
-        received += 1
-        return result
-
-    pool._quick_put, pool._quick_get = counting_put, counting_get
+        around(module.ApplyResult, "get")(collect)
+        around(module.ApplyResult, "ready")(note_timing)

@@ -1,55 +1,51 @@
-"""numba: a pool that can shrink, but never grow past its size at import."""
-
 from __future__ import annotations
 
 import sys
 
+from ..hints import Any, Patch
+from ..system.procfs import loaded_libraries
+from .library import PER_THREAD, Library, Pool, patches
+from .native import OpenMP
 from .patching import around
-from .pools import Pool, known_pools
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from .patching import Job, Steps
+PARALLEL = "numba.np.ufunc.parallel"
 
 
-def has_started() -> bool:
-    """Asking for the count would start the pool, which costs time and makes fork unsafe."""
-    return bool(getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", True))
+class Numba(Library):
+    """Asking for its count would start its pool, which costs time and makes fork unsafe."""
 
+    name = module = "numba"
+    oldest, functions = (0, 49), ("get_num_threads", "set_num_threads")
+    scope, uses_openmp = PER_THREAD, True
+    by_mask = ceilings = ("NUMBA_NUM_THREADS",)
 
-def pool(numba: Any) -> Pool:
-    most = numba.config.NUMBA_NUM_THREADS
+    @classmethod
+    def pool_in(cls, module: Any) -> Pool:
+        pool, most = super().pool_in(module), module.config.NUMBA_NUM_THREADS
 
-    def read() -> int:
-        return int(numba.get_num_threads() if has_started() else most)
+        def has_started() -> bool:
+            return bool(getattr(sys.modules.get(PARALLEL), "_is_initialized", True))
 
-    def write(threads: int) -> None:
-        if threads != read():
-            numba.set_num_threads(threads)
+        def read() -> int:
+            return int(pool.read() if has_started() else most)
 
-    return Pool(
-        name="numba",
-        read=read,
-        write=write,
-        most=most,
-        uses_openmp=True,
-        is_per_thread=True,
-        has_started=has_started,
-    )
+        def write(threads: int) -> None:
+            if threads != read():
+                pool.write(threads)
 
+        return pool._replace(read=read, write=write, most=most, has_started=has_started)
 
-def start_at_the_share(module: Any, job: Job) -> None:
-    is_chosen = "NUMBA_NUM_THREADS" in job.own_variables()
+    @patches(PARALLEL)
+    def start_at_the_share(self, module: Any) -> None:
+        runtime = self.runtime
+        is_chosen = self.by_mask[0] in runtime.overrides.settings()
 
-    @around(module, "_launch_threads")
-    def launch() -> Steps:
-        budget = None if module._is_initialized else job.budget()
-        if budget and budget < module.NUM_THREADS and not is_chosen:
-            sizes = {each.path: each.read() for each in known_pools() if each.name == "openmp"}
-            yield None
-            module._set_num_threads(budget)
-            for each in known_pools():  # its start resets OpenMP's count
-                if each.name == "openmp":
-                    each.write(sizes.get(each.path, budget))
+        @around(module, "_launch_threads")
+        def launch() -> Patch:
+            budget = 0 if module._is_initialized else runtime.budget
+            if 0 < budget < module.NUM_THREADS and not is_chosen:
+                sizes = {pool.key: pool.read() for pool in OpenMP.pools(loaded_libraries())}
+                yield None
+                module._set_num_threads(budget)
+                for pool in OpenMP.pools(loaded_libraries()):  # its start resets their count
+                    pool.write(sizes.get(pool.key, budget))

@@ -1,30 +1,31 @@
-"""Older onnxruntime ignores its variable, and then pins workers outside the mask."""
-
 from __future__ import annotations
 
 import os
 
+from ..hints import Any, Patch
 from ..text import whole_number
+from .library import Library, patches
 from .patching import around
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
-    from .patching import Job, Steps
+class OnnxRuntime(Library):
+    """Without a count, it pins its workers outside the mask. Older versions ignore the variable."""
 
+    name = module = "onnxruntime"
+    oldest, by_host = (1, 6), ("ORT_INTRA_OP_NUM_THREADS",)
 
-def default_to_the_plan(module: Any, job: Job) -> None:
-    @around(module.InferenceSession, "__init__")
-    def start(
-        self: Any, path_or_bytes: Any, sess_options: Any = None, *rest: Any, **more: Any
-    ) -> Steps:
-        threads = job.budget() and whole_number(os.environ.get("ORT_INTRA_OP_NUM_THREADS"))
-        options = sess_options or module.C.SessionOptions()
-        if threads and not options.intra_op_num_threads:
-            options.intra_op_num_threads = threads
-            try:
-                yield (self, path_or_bytes, options, *rest), more
-            finally:
-                if sess_options:
-                    options.intra_op_num_threads = 0
+    @patches("onnxruntime.capi.onnxruntime_inference_collection")
+    def default_to_the_plan(self, module: Any) -> None:
+        @around(module.InferenceSession, "__init__")
+        def start(
+            session: Any, path_or_bytes: Any, sess_options: Any = None, *rest: Any, **more: Any
+        ) -> Patch:
+            threads = self.runtime.budget and whole_number(os.environ.get(self.by_host[0]))
+            options = sess_options or module.C.SessionOptions()
+            if threads and not options.intra_op_num_threads:
+                options.intra_op_num_threads = threads
+                try:
+                    yield (session, path_or_bytes, options, *rest), more
+                finally:
+                    if sess_options:
+                        options.intra_op_num_threads = 0

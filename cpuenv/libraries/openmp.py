@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from ..errors import tolerate
+from ..hints import Iterable, Mapping
 from ..policy import kmp
 from ..policy.variables import BINDING_VARIABLES
 from ..system import procfs
@@ -12,7 +14,6 @@ from ..system import procfs
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ctypes
-    from collections.abc import Iterable, Mapping
 
 FAMILIES = {"libgomp": "GNU", "libiomp": "Intel", "libomp": "LLVM"}
 
@@ -32,6 +33,11 @@ def binding_runtimes(process: int | str = "self") -> list[str]:
     """Return the loaded runtimes that can bind threads."""
     runtimes = runtimes_among(procfs.loaded_libraries(process))
     return [path for path, name in runtimes.items() if name != "GNU"]
+
+
+def gnu_runtimes() -> list[str]:
+    runtimes = runtimes_among(procfs.loaded_libraries())
+    return [path for path, name in runtimes.items() if name == "GNU"]
 
 
 def families_here(loaded: Iterable[str] = ()) -> set[str]:
@@ -78,7 +84,8 @@ def run_empty_team(path: str, threads: int) -> None:
     """Make a runtime start its workers. It keeps them for later teams."""
     import ctypes
 
-    open_loaded(path).GOMP_parallel(ctypes.CDLL(None).getpid, None, threads, 0)
+    with tolerate(Exception):
+        open_loaded(path).GOMP_parallel(ctypes.CDLL(None).getpid, None, threads, 0)
 
 
 def binding_in_force(environ: Mapping[str, str], runtimes: Mapping[str, str]) -> str | None:

@@ -1,107 +1,130 @@
-"""What adapters share: a wrapper that cannot fail the job, and what they may ask of cpuenv.
+"""Which packages are patched, and a wrapper that the job does not notice and that cannot fail it.
 
-Many jobs load this module, so it avoids functools and typing.
+Part of the start-up hook: see runtime/boot.py for why it imports so little.
 """
 
-from __future__ import annotations
+import sys
 
-from ..errors import warn_once
+from ..errors import is_the_jobs, tolerate
+from ..hints import Any, Callable, Mapping, Patch
 
-# A child's role is one of these, and what follows it in a tuple.
-POOL = "pool"  # the shared memory of its pool's Meter
-WORKER = "worker"  # its threads
-LOADER = "loader"  # its threads
-RANK = "rank"  # its rank, their number, and whether torch's elastic agent starts them
+# What a patch is for. All but the first are applied only where something asks for them.
+RUNNING, WATCHING, STEPS, REPORTING, DIAGNOSIS = "run", "watch", "steps", "check", "doctor"
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Generator, Mapping
-    from typing import Any, Protocol
-
-    from .meter import Meter
-
-    Steps = Generator[tuple[tuple[Any, ...], dict[str, Any]] | None, Any, Any]
-    Role = tuple[Any, ...]
-
-    class Team(Protocol):
-        """Threads that share their maker's budget until `end`."""
-
-        meter: Meter
-
-        def expect(self, tasks: int) -> None: ...
-        def sharing(self, task: Callable[..., Any]) -> Callable[..., Any]: ...
-        def join(self) -> None: ...
-        def end(self) -> None: ...
-
-    class Counter(Protocol):
-        blocked: float
-
-        def step(self, source: str, maker: int = 0, seconds: float | None = None) -> None: ...
-        def wait(self, seconds: float, workers: int) -> None: ...
-
-    class Job(Protocol):
-        """The process that a patch runs in. inprocess/host.py provides and explains it."""
-
-        def budget(self) -> int | None: ...
-        def limit(self) -> int: ...
-        def cores(self) -> int: ...
-        def largest_team(self) -> int: ...
-        def counter(self) -> Counter: ...
-        def tuned(self) -> int: ...
-        def note_own_count(self) -> None: ...
-        def report(self, **more: object) -> None: ...
-        def own_variables(self) -> dict[str, str]: ...
-        def changes_for(self, environ: Mapping[str, str]) -> dict[str, str | None]: ...
-        def variables_for(self, threads: int, is_final: bool) -> dict[str, str]: ...
-        def prepare_for_workers(self, role: Role) -> None: ...
-        def take_role(self, role: Role) -> None: ...
-        def take_share(self, threads: int, is_firm: bool = False) -> None: ...
-        def thread_team(self, size: int) -> Team | None: ...
+# The class of each package that a job may import, so that the hook need not load them all.
+PACKAGES = {
+    "accelerate": "frameworks.Accelerate",
+    "catboost": "boosting.CatBoost",
+    "concurrent": "futures.Futures",
+    "cv2": "resizable.OpenCV",
+    "distributed": "schedulers.Dask",
+    "inspect": "standard.Inspect",
+    "joblib": "joblib.Joblib",
+    "lightgbm": "boosting.LightGBM",
+    "lightning": "frameworks.Lightning",
+    "lightning_fabric": "frameworks.Lightning",
+    "loky": "futures.Loky",
+    "multiprocess": "multiprocessing.Multiprocessing",
+    "multiprocessing": "multiprocessing.Multiprocessing",
+    "numba": "numba.Numba",
+    "numexpr": "resizable.NumExpr",
+    "numpy": "native.OpenBLAS",
+    "onnxruntime": "onnxruntime.OnnxRuntime",
+    "optuna": "schedulers.Optuna",
+    "pyarrow": "resizable.Arrow",
+    "pytorch_lightning": "frameworks.Lightning",
+    "ray": "schedulers.Ray",
+    "sklearn": "native.OpenMP",
+    "subprocess": "standard.Subprocess",
+    "torch": "torch.Torch",
+    "xgboost": "boosting.XGBoost",
+}
+WITHOUT_SIGNATURE: "list[Any]" = []
 
 
-def around(owner: Any, name: str) -> Callable[[Callable[..., Steps]], None]:
-    """Wrap `owner.name` in a generator function that takes the same arguments.
+def library_class(package: str) -> "Any":
+    module, name = PACKAGES[package].split(".")
+    return getattr(__import__(module, globals(), fromlist=[name], level=1), name)
 
-    The original runs at its `yield`, which may give other arguments and keywords, and gets the
-    result. A value that it returns replaces that. If it fails, the job gets a warning and the
-    original.
+
+def skipped_names(environ: "Mapping[str, str]") -> "set[str]":
+    words = environ.get("CPUENV_SKIP", "").lower().replace(",", " ").replace("-", "_").split()
+    return {word.partition(".")[0] for word in words}
+
+
+def hidden_from_warnings(function: "Any") -> "Any":
+    """A warning that is meant for the caller passes over frames with these words in their file."""
+    name = "<cpuenv's wrapper, passed over like importlib._bootstrap>"
+    function.__code__ = function.__code__.replace(co_filename=name)
+    return function
+
+
+def replace(owner: "Any", name: str, wrapper: "Any") -> None:
+    """Put `wrapper` in the place of `owner.name`, and make it pass for that."""
+    original = getattr(owner, name)
+    for fact in "__module__", "__name__", "__qualname__", "__doc__":  # pickle goes by these
+        setattr(wrapper, fact, getattr(original, fact))
+    if isinstance(owner, type(sys)):  # `os.fork` is `posix.fork`
+        wrapper.__module__ = owner.__name__
+    vars(wrapper).update(getattr(original, "__dict__", {}), __wrapped__=original)
+    setattr(owner, name, wrapper)
+    WITHOUT_SIGNATURE.append(wrapper)
+    if hasattr(inspect := sys.modules.get("inspect"), "signature"):
+        add_signatures(inspect)
+
+
+def add_signatures(inspect: "Any") -> None:
+    """`getfullargspec` ignores __wrapped__. inspect is slow to load, so the job must do that."""
+    while WITHOUT_SIGNATURE:
+        with tolerate(Exception):
+            wrapper = WITHOUT_SIGNATURE.pop()
+            wrapper.__signature__ = inspect.signature(wrapper.__wrapped__)
+
+
+def around(owner: "Any", name: str) -> "Callable[[Callable[..., Patch | None]], None]":
+    """Wrap `owner.name` in a function that takes the same arguments, and runs before it.
+
+    If that is a generator, the original runs at its `yield`, which may give other arguments and
+    keywords, and gets the result. A value that it returns replaces that. If it fails, the original
+    runs all the same, and the job gets a warning unless that fails too.
     """
     original = getattr(owner, name)
 
     def stand_aside(error: Exception) -> None:
-        warn_once(f"the patch of {original.__qualname__} stands aside", error)
+        with tolerate(Exception, f"the patch of {original.__qualname__} stands aside"):
+            raise error
 
-    def install(patch: Callable[..., Steps]) -> None:
-        def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            steps = None
+    def install(patch: "Callable[..., Patch | None]") -> None:
+        def wrapper(*arguments: "Any", **keywords: "Any") -> "Any":
+            running = failure = None
             try:
-                started = patch(*arguments, **keywords)
-                arguments, keywords = next(started) or (arguments, keywords)
-                steps = started
+                if started := patch(*arguments, **keywords):
+                    arguments, keywords = next(started) or (arguments, keywords)
+                    running = started
             except StopIteration:
                 pass
             except Exception as error:
-                stand_aside(error)
-            if steps is None:
-                return original(*arguments, **keywords)
+                if is_the_jobs(error):
+                    raise
+                failure = error
             try:
                 result = original(*arguments, **keywords)
-                try:
-                    steps.send(result)
-                except StopIteration as end:
-                    return result if end.value is None else end.value
-                except Exception as error:
-                    stand_aside(error)
-                return result
-            finally:
-                try:
-                    steps.close()
-                except Exception as error:
-                    stand_aside(error)
+            except BaseException:
+                if running:
+                    with tolerate(Exception):
+                        running.close()
+                raise
+            try:
+                if failure:
+                    raise failure
+                if running:
+                    running.send(result)
+            except StopIteration as end:
+                return result if end.value is None else end.value
+            except Exception as error:
+                stand_aside(error)
+            return result
 
-        for fact in "__module__", "__name__", "__qualname__", "__doc__":  # pickle goes by these
-            setattr(wrapper, fact, getattr(original, fact))
-        vars(wrapper).update(getattr(original, "__dict__", {}), __wrapped__=original)
-        setattr(owner, name, wrapper)
+        replace(owner, name, hidden_from_warnings(wrapper))
 
     return install

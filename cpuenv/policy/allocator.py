@@ -4,12 +4,9 @@ faults them in again at every step. docs/performance.md has the measurements beh
 
 from __future__ import annotations
 
+from ..hints import Mapping
 from ..record import Record
 from .notes import SURPRISE, WARNING, Notes
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 ADDED = "_CPUENV_MALLOC"  # what cpuenv put in the two lists below, so that it can take it out
 TUNABLES, PRELOAD = "GLIBC_TUNABLES", "LD_PRELOAD"

@@ -94,18 +94,18 @@ def count_threads(machine: Machine, request: Request, cpus: list[int], notes: No
         notes.add(f"{counted(request.threads, 'thread')} a trainer, as asked")
         return request.threads
     threads, units = fair_share(machine, request, cpus), countable(machine, request, cpus)
-    supply = counted(units, "logical CPU" if request.cores == "logical" else "core")
+    available = counted(units, "logical CPU" if request.cores == "logical" else "core")
     among = counted(request.sharers or request.trainers, "trainer")
     kind = 0
     if request.ceiling and request.ceiling < units:
-        supply = f"a share of {counted(request.ceiling, 'CPU')}"
+        available = f"a share of {counted(request.ceiling, 'CPU')}"
     elif machine.quota and machine.quota < units:
-        supply, kind = f"a cgroup quota of {machine.quota:g} on {supply}", SURPRISE
+        available, kind = f"a cgroup quota of {machine.quota:g} on {available}", SURPRISE
     elif request.grant and request.grant < units:
-        supply = f"a grant of {counted(request.grant, 'CPU')}"
+        available = f"a grant of {counted(request.grant, 'CPU')}"
     threads = max(1, threads - request.loaders)
     less = f", less {request.loaders} each for data loading" if request.loaders else ""
-    notes.add(f"{counted(threads, 'thread')} a trainer: {supply} for {among}{less}", kind)
+    notes.add(f"{counted(threads, 'thread')} a trainer: {available} for {among}{less}", kind)
     return threads
 
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from ..cpulist import parse_list
+from ..hints import Mapping
 from ..record import Record
 from ..text import whole_number
 from ..topology.machine import AMD, Gpu, Machine
 from .handoff import GPU_VARIABLES, gpus_mark
 from .notes import PLACE, SURPRISE, Notes
 from .request import Request
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 CUDA, ROCR, HIP = GPU_VARIABLES
 SLURM_LISTS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")

@@ -1,20 +1,16 @@
 """The private variable in which a plan travels to later commands and to child processes.
 
-Part of the start-up hook: see inprocess/startup.py for why it imports nothing.
+Part of the start-up hook: see runtime/boot.py for why it imports nothing.
 """
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Final, Literal
-
-    Maker = Literal["export", "run", "apply"]
+from ..hints import Final, Mapping
 
 VARIABLE = "_CPUENV_PLAN"
 RATE_FILE = "_CPUENV_RATE_FILE"  # set by `cpuenv tune`, which reads the step rate from it
 REPORTS = "_CPUENV_REPORTS"  # set by `check` and `doctor`, which read each process's status there
 DIAGNOSING = "_CPUENV_DIAGNOSING"  # set by `doctor`, which needs more
 LOCAL_SIZE = "_CPUENV_LOCAL_SIZE"  # Lightning tells its ranks only the size over all machines
+OPENMP = "OMP_NUM_THREADS"
 FORMAT = "1"
 EXPORT: "Final" = "export"
 RUN: "Final" = "run"
@@ -22,7 +18,7 @@ APPLY: "Final" = "apply"
 JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_SLOT", "NSLOTS")
 GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 NO = ("off", "0", "no", "false")
-MAX_SEATS_LENGTH = 16_000  # the kernel limits a variable's size; without seats, ranks plan anew
+MAX_SLICES_LENGTH = 16_000  # the kernel limits a variable's size; without slices, ranks plan anew
 
 
 def expand(spans: str) -> "list[int]":
@@ -31,7 +27,7 @@ def expand(spans: str) -> "list[int]":
     return [cpu for end in ends for cpu in range(int(end[0]), (int(end[-1]) & 0xFFFF) + 1)]
 
 
-class Seat:
+class Slice:
     """Where one trainer runs. As text: `CPUS:LOADING:NODE`."""
 
     def __init__(self, text: str) -> None:
@@ -56,11 +52,8 @@ class Handoff:
         self.claimer = int(text.get("claimer", 0))
         self.threads = int(text.get("threads", 1))  # this process's budget
         self.share = int(text.get("share", 0))  # the same, if it is not the plan's count
-        # The value of our counts that outrank OMP_NUM_THREADS. They follow the job's changes.
-        self.led = text.get("led", str(self.threads))
-        self.is_led = "led" in text
-        # The job has asked for this count, for the child of this pid: no pool may change it.
-        self.final_under = int(text.get("final", 0))
+        self.own_count = text.get("own", "")  # the job's own OMP_NUM_THREADS, or "-" if removed
+        self.earlier_counts = text.get("earlier", "").split(",")  # still in some of our variables
         self.adapts = text.get("-threads") == "auto"
         self.most = int(text.get("most", 0))  # the threads that a tuner may go up to
         self.tuned = expand(text.get("tuned", ""))  # the CPUs that it has moved the trainer to
@@ -68,15 +61,15 @@ class Handoff:
         self.place = text.get("place", "")  # the machine and batch job that it was made for
         # The allowed CPUs before any pinning: planning from these again gives the same plan.
         self.base = expand(text.get("base", ""))
-        self.seat = Seat(text.get("seat", "::"))
-        # Every rank's seat, so that a ranked child need not read the machine, and the GPUs
+        self.slice = Slice(text.get("slice", "::"))
+        # Every rank's slice, so that a ranked child need not read the machine, and the GPUs
         # that all the ranks were given together.
-        self.seats = text["seats"].split("+") if "seats" in text else []
+        self.slices = text["slices"].split("+") if "slices" in text else []
         self.gpus = text.get("gpus", "")
         self.launch = text.get("launch", "")  # the marks of the launches that gave the rank
-        self.binding = text.get("binding", "")  # see kmp.py; for a process alone on its seat
+        self.binding = text.get("binding", "")  # see kmp.py; for a process alone on its slice
 
-        if self.maker != EXPORT and not (self.base and self.seat.training and self.threads > 0):
+        if self.maker != EXPORT and not (self.base and self.slice.training and self.threads > 0):
             raise ValueError("the plan is incomplete")
 
     def changed(self, **fields: object) -> "Handoff":
@@ -89,17 +82,17 @@ class Handoff:
     def made_mask(self, mask: "list[int]") -> bool:
         """Whether `mask` is cpuenv's doing, and not that of taskset or a launcher."""
         return mask in (
-            self.seat.cpus,
-            self.seat.training,
-            self.seat.loading,
+            self.slice.cpus,
+            self.slice.training,
+            self.slice.loading,
             self.base,
             self.tuned,
         )
 
     def encode(self) -> str:
         fields = dict(self.fields)
-        if len(fields.get("seats", "")) > MAX_SEATS_LENGTH:
-            del fields["seats"]
+        if len(fields.get("slices", "")) > MAX_SLICES_LENGTH:
+            del fields["slices"]
         return "/".join([FORMAT, *(f"{name}={value}" for name, value in fields.items())])
 
 

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 from ..cpulist import name_cpus
+from ..hints import Any, Mapping
 from ..record import Record
 from ..text import counted
-from .handoff import EXPORT, Handoff, option_fields
-from .notes import SURPRISE, WARNING
+from ..topology.machine import Machine
+from .handoff import EXPORT, Grant, Handoff, Launch, option_fields
+from .notes import SURPRISE, WARNING, Notes
 from .request import OPTIONS, from_text
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
-
-    from ..topology.machine import Machine
-    from .handoff import Grant, Launch
-    from .notes import Notes
 
 PLACEMENT = ("trainers", "rank", "cpus", "sharers")
 
 
-class Estate(Record):
+class Basis(Record):
+    """What a process's plan is based on."""
+
     options: dict[str, Any]
     """The Request's fields that are not defaults."""
     cpus: list[int]
@@ -38,11 +33,11 @@ def inherit(
     notes: Notes,
     *,
     is_retry: bool = False,
-    supply: int = 0,
+    offered: int = 0,
     grant: Grant | None = None,
     place: str = "",
-) -> Estate:
-    """`is_retry`: this process applied `inherited` itself. `supply`: its launcher's CPUs."""
+) -> Basis:
+    """`is_retry`: this process applied `inherited` itself. `offered`: its launcher's CPUs."""
     options, mask = dict(asked), machine.allowed
     if inherited and inherited.is_foreign(place, mask):
         inherited = portable(inherited)
@@ -52,19 +47,19 @@ def inherit(
         launch = None  # one task that holds all the trainers, as in `srun cpuenv run --trainers 4`
     if launch and launch.size:
         options.setdefault("trainers", launch.size)
-    estate = Estate(options=options, cpus=mask)
+    basis = Basis(options=options, cpus=mask)
     if inherited:
-        estate = from_earlier_plan(inherited, machine, options, launch, is_retry)
+        basis = from_earlier_plan(inherited, machine, options, launch, is_retry)
     if launch and "rank" not in asked:
-        adopt_rank(launch, estate.options, notes)
-    is_launchers = estate.cpus == mask and not (inherited and inherited.made_mask(mask))
-    if launch and "rank" in estate.options and is_launchers and supply > len(mask):
-        keep_launchers_mask(launch, mask, supply, estate.options, notes)
-    if grant and not estate.continues:
-        obey_grant(grant, machine, estate, inherited, notes)
-    if inherited and inherited.share and estate.continues and not launch and "threads" not in asked:
-        estate.options["share"] = inherited.share
-    return estate
+        adopt_rank(launch, basis.options, notes)
+    is_launchers = basis.cpus == mask and not (inherited and inherited.made_mask(mask))
+    if launch and "rank" in basis.options and is_launchers and offered > len(mask):
+        keep_launchers_mask(launch, mask, offered, basis.options, notes)
+    if grant and not basis.continues:
+        obey_grant(grant, machine, basis, inherited, notes)
+    if inherited and inherited.share and basis.continues and not launch and "threads" not in asked:
+        basis.options["share"] = inherited.share
+    return basis
 
 
 def portable(inherited: Handoff) -> Handoff:
@@ -76,18 +71,18 @@ def portable(inherited: Handoff) -> Handoff:
 
 
 def obey_grant(
-    grant: Grant, machine: Machine, estate: Estate, inherited: Handoff | None, notes: Notes
+    grant: Grant, machine: Machine, basis: Basis, inherited: Handoff | None, notes: Notes
 ) -> None:
     """A grant counts only where the scheduler has not narrowed the mask to it."""
-    mask = set(inherited.base if inherited and inherited.base else estate.cpus)
+    mask = set(inherited.base if inherited and inherited.base else basis.cpus)
     cores = sum(not mask.isdisjoint(core) for core in machine.cores)
     # A mask that lacks only a few CPUs is the site's, which keeps those for the system.
     is_narrowed = len(mask) < len(machine.online) and (
         cores <= grant.cpus or 4 * len(mask) <= 3 * len(machine.online)
     )
-    estate.options.pop("grant", None)
+    basis.options.pop("grant", None)
     if not is_narrowed and grant.cpus < len(mask):
-        estate.options["grant"] = grant.cpus
+        basis.options["grant"] = grant.cpus
         notes.add(
             f"the scheduler granted {counted(grant.cpus, 'CPU')} ({grant.variable}), but does not"
             " confine the job to them (--threads overrides that)",
@@ -101,7 +96,7 @@ def from_earlier_plan(
     asked: dict[str, Any],
     launch: Launch | None,
     is_retry: bool,
-) -> Estate:
+) -> Basis:
     earlier, mask = from_text(inherited.options), machine.allowed
     same_size = asked.get("trainers", inherited.trainers) == inherited.trainers
     if not same_size:
@@ -111,13 +106,13 @@ def from_earlier_plan(
     if inherited.maker == EXPORT:
         if not set(earlier.get("cpus", ())).issubset(mask):
             del earlier["cpus"]
-        return Estate(options={**earlier, **asked}, cpus=mask)
+        return Basis(options={**earlier, **asked}, cpus=mask)
 
     is_ours = inherited.made_mask(mask)
     holds_a_part = inherited.rank is not None and inherited.trainers > 1
     is_inner_launch = holds_a_part and launch is not None and launch.size is not None
     if is_ours and (is_retry or (same_size and not is_inner_launch)):
-        return Estate(options={**earlier, **asked}, cpus=inherited.base, continues=True)
+        return Basis(options={**earlier, **asked}, cpus=inherited.base, continues=True)
 
     # A new plan, inside the CPUs that this process holds.
     if not holds_a_part and same_size:
@@ -126,9 +121,9 @@ def from_earlier_plan(
         asked = {name: value for name, value in asked.items() if name not in ("trainers", "rank")}
     if holds_a_part and (machine.quota or "grant" in earlier or earlier.get("sharers", 1) > 1):
         earlier["ceiling"] = inherited.threads
-    return Estate(
+    return Basis(
         options={**without_placement(earlier), **asked},
-        cpus=inherited.seat.cpus if is_ours else mask,
+        cpus=inherited.slice.cpus if is_ours else mask,
     )
 
 
@@ -149,10 +144,10 @@ def adopt_rank(launch: Launch, options: dict[str, Any], notes: Notes) -> None:
 
 
 def keep_launchers_mask(
-    launch: Launch, mask: list[int], supply: int, options: dict[str, Any], notes: Notes
+    launch: Launch, mask: list[int], offered: int, options: dict[str, Any], notes: Notes
 ) -> None:
     if (trainers := options.get("trainers", 1)) > 1:
-        options["sharers"] = -(-(launch.size or trainers) * len(mask) // supply)
+        options["sharers"] = -(-(launch.size or trainers) * len(mask) // offered)
         notes.add(f"the launcher bound this rank to {name_cpus(mask)}; that mask is kept", SURPRISE)
         if "cpus" in options:  # the list is for all ranks, and this one has a part of it
             options["cpus"] = sorted(set(mask).intersection(options["cpus"])) or mask

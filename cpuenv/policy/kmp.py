@@ -1,12 +1,12 @@
 """KMP_AFFINITY, with which Intel's and LLVM's OpenMP bind threads. Only this module names it.
 
 Processes that bind within one mask all pick the same CPUs, so only a trainer that is alone on
-its seat may bind. The start-up hook loads this module, so it imports nothing.
+its slice may bind. The start-up hook loads this module, so it imports little.
 """
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, MutableMapping
+import os
+
+from ..hints import Iterable, Mapping, MutableMapping
 
 VARIABLE = "KMP_AFFINITY"
 OFF = "none"  # not "disabled", with which Intel's runtime aborts in forked children
@@ -43,3 +43,9 @@ def replace(environ: "MutableMapping[str, str]", value: str = OFF) -> "str | Non
 def stop_ours(environ: "MutableMapping[str, str]", ours: str) -> bool:
     """Turn the binding off, unless it is the user's. Return whether it was on."""
     return binds_for_us(environ, ours) and bool(replace(environ))
+
+
+def resend(environ: "Mapping[str, str]") -> None:
+    """Undo a `putenv`, which changes the variable only for native code and for children."""
+    if VARIABLE in environ:
+        os.putenv(VARIABLE, environ[VARIABLE])

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from ..cpulist import format_list
+from ..hints import Mapping
 from ..record import Record
 from ..topology.machine import Machine
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 LARGEST_ODD_COUNT = 8  # above this, odd counts can fall off a cliff
 
@@ -43,14 +40,14 @@ class Places:
     """All within `cpus`, and none above `most` threads. `loads` are those of other jobs."""
 
     def __init__(
-        self, machine: Machine, cpus: list[int], most: int, loads: Mapping[int, float] = {}
+        self, machine: Machine, cpus: list[int], most: int, loads: Mapping[int, float] | None = None
     ) -> None:
         self.machine, self.most, self.cpus = machine, most, tuple(cpus)
         fast = set(machine.fast_cpus).intersection(cpus) or set(cpus)
 
         def roomiest(groups: list[list[int]], within: set[int]) -> set[int]:
             def free_cores(group: set[int]) -> int:
-                busy = sum(loads.get(cpu, 0) for cpu in group)
+                busy = sum(loads.get(cpu, 0) for cpu in group) if loads else 0
                 return round((len(one_a_core(machine, group)) - busy) / 2)  # ignore small gaps
 
             return max(filter(None, map(within.intersection, groups)), key=free_cores)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..errors import BadUsage
+from ..hints import Mapping
 from ..text import counted
 from ..topology.machine import Machine
 from . import counts, kmp, variables
@@ -12,16 +13,12 @@ from .plan import Plan
 from .request import Request
 from .waiting import wait_variables
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
 
 def make_plan(
     machine: Machine,
     request: Request,
     environ: Mapping[str, str],
-    readers: variables.Readers,
+    known: variables.Variables,
     software: Software,
     notes: Notes,
     *,
@@ -49,20 +46,20 @@ def make_plan(
     if request.adapts:
         from .places import starting_count
 
-        seats = {tuple(sorted(set(a).difference(b))) for a, b in zip(slices, loader_cpus)}
-        threads = min(starting_count(machine, list(cpus), threads) for cpus in seats)
+        training = {tuple(sorted(set(a).difference(b))) for a, b in zip(slices, loader_cpus)}
+        threads = min(starting_count(machine, list(cpus), threads) for cpus in training)
         notes.add(
             f"--threads auto starts with {threads}, and tunes that once it sees steps", SURPRISE
         )
     threads = min(threads, request.share or threads)
     mask_size = len(cpus if pins else machine.allowed)
-    env = variables.count_variables(readers, machine, threads, mask_size, pins, environ)
+    env = variables.count_variables(known, machine, threads, mask_size, pins, environ)
     crowding = find_crowding(machine, request, cpus, room, threads, notes)
     unbound = crowding or reason_not_to_bind(machine, request)
     env[kmp.VARIABLE] = kmp.OFF if unbound else kmp.planned(machine.hyperthreading)
     if unbound:
         notes.add(f"no thread is bound to a single CPU: {unbound}")
-    unset = variables.harmful_variables(readers, threads, environ, notes)
+    unset = variables.harmful_variables(known, threads, environ, notes)
     for more, fewer in (
         wait_variables(request.wait, crowding, environ, notes),
         allocator_variables(request.malloc, software, environ, notes),

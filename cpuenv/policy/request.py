@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from ..cpulist import MAX_CPUS, format_list, parse_list
 from ..errors import BadUsage
+from ..hints import Any, Mapping
 from ..record import Record
 from ..text import whole_number
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
 
 
 class Option:

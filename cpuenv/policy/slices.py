@@ -87,7 +87,7 @@ def deal(pieces: list[Piece], trainers: int, need: int) -> list[Piece] | None:
 
 
 def apportion(sizes: list[int], room: list[int], trainers: int) -> list[int]:
-    """Seat each trainer in the group where its slice will be largest."""
+    """Slice each trainer in the group where its slice will be largest."""
     seated = [0] * len(sizes)
     offers = sorted((-float(size), n) for n, size in enumerate(sizes) if room[n])
     for _ in range(trainers):

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
+from ..hints import Mapping, MutableMapping
 from ..record import Record
 from ..text import whole_number
-from .notes import SURPRISE
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping, MutableMapping
-
-    from ..topology.machine import Machine
-    from .notes import Notes
+from ..topology.machine import Machine
+from .notes import SURPRISE, Notes
 
 BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 NUMEXPR_CEILING = 64  # above its ceiling, numexpr prints an error and runs one thread
 
 
-class Readers(Record):
-    """The libraries' variables, by when a plan needs them. libraries.catalog explains each kind."""
+class Variables(Record):
+    """The libraries' variables, by when a plan needs them. libraries/library.py explains each."""
 
     always: list[str]
     by_mask: list[str]
@@ -26,6 +21,8 @@ class Readers(Record):
     unpinned: list[str]
     outranking: list[str]
     overriding: list[str]
+    fixed: list[str]
+    ceilings: list[str]
 
     @property
     def counts(self) -> list[str]:
@@ -33,20 +30,20 @@ class Readers(Record):
 
 
 def count_variables(
-    readers: Readers,
+    known: Variables,
     machine: Machine,
     threads: int,
     mask_size: int,
     pins: bool,
     environ: Mapping[str, str],
 ) -> dict[str, str]:
-    names = [*readers.always, *(name for name in readers.counts if name in environ)]
+    names = [*known.always, *(name for name in known.counts if name in environ)]
     if threads != mask_size:
-        names += readers.by_mask
+        names += known.by_mask
     if pins or threads != mask_size:
-        names += readers.by_host
+        names += known.by_host
     if not machine.can_pin:
-        names += readers.unpinned
+        names += known.unpinned
     env = dict.fromkeys(names, str(threads))
     env["OMP_DYNAMIC"] = "FALSE"
     if threads != mask_size or "TF_NUM_INTEROP_THREADS" in environ:
@@ -60,10 +57,10 @@ def count_variables(
 
 
 def harmful_variables(
-    readers: Readers, threads: int, environ: Mapping[str, str], notes: Notes
+    known: Variables, threads: int, environ: Mapping[str, str], notes: Notes
 ) -> list[str]:
     causes = dict.fromkeys(BINDING_VARIABLES, "it would confine later threads to one place")
-    causes.update(dict.fromkeys(readers.overriding, "it would override the thread count"))
+    causes.update(dict.fromkeys(known.overriding, "it would override the thread count"))
     if (whole_number(environ.get("OMP_THREAD_LIMIT")) or 0) < threads:
         causes["OMP_THREAD_LIMIT"] = "it would cap the thread count"
     if not whole_number(environ.get("NUMEXPR_MAX_THREADS")):

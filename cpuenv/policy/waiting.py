@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
+from ..hints import Mapping
 from .notes import SURPRISE, Notes
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 SET_BY_US = "_CPUENV_WAIT"
 POLICIES = {

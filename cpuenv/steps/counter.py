@@ -5,21 +5,12 @@ from __future__ import annotations
 import _thread
 import atexit
 import os
-import sys
 import time
+from io import FileIO
 
-from ..errors import warn_once
+from ..errors import tolerate
+from ..hints import Any
 from ..policy.handoff import RATE_FILE
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Protocol
-
-    class Listener(Protocol):
-        def restart(self) -> None: ...
-        def after_step(self, seconds: float) -> None: ...
-        def pause(self, is_exit: bool) -> None: ...
-
 
 SOURCES = ("nothing", "loader", "training", "watch")  # the last that is seen wins
 RATE_SECONDS = 0.25
@@ -28,8 +19,12 @@ PATIENCE = 20  # steps of others, after which one of the same kind takes over
 
 class Counter:
     def __init__(self) -> None:
+        self.listeners: dict[str, Any] = {}  # each has `restart`, `after_step` and `pause`
+        self.after_fork()
+        atexit.register(self.pause, is_exit=True)
+
+    def after_fork(self) -> None:
         self.rank, self.maker, self.thread = 0, 0, 0
-        self.listener: Listener | None = None
         self.pid, self.rate_file = os.getpid(), os.environ.get(RATE_FILE)
         self.loader_workers: int | None = None
         self.start_over()
@@ -41,6 +36,8 @@ class Counter:
         self.began = time.perf_counter()
         self.last: float | None = None
         self.told = 0, 0.0
+        for listener in self.listeners.values():
+            listener.restart()
 
     def wait(self, seconds: float, workers: int) -> None:
         """A loader took this long to give a batch."""
@@ -54,8 +51,6 @@ class Counter:
             self.passed_over += rank == self.rank
             if rank > self.rank:
                 self.start_over()
-                if self.listener:
-                    self.listener.restart()
             elif self.passed_over < PATIENCE:
                 return
             self.rank, self.maker, self.thread, self.last = rank, maker, thread, None
@@ -69,40 +64,20 @@ class Counter:
         self.waiting += min(waited, seconds)
         if self.rate_file and self.seconds - self.told[1] > RATE_SECONDS:
             self.tell_tune()
-        if self.listener:
-            try:
-                self.listener.after_step(seconds)
-            except Exception as error:
-                self.listener = None
-                warn_once("tuning has stopped", error)
+        for name, listener in list(self.listeners.items()):
+            with tolerate(Exception, f"{name} has stopped"):
+                listener.after_step(seconds)
+                continue
+            del self.listeners[name]
 
     def tell_tune(self) -> None:
         steps, seconds = self.steps - self.told[0], self.seconds - self.told[1]
         if self.rate_file and steps:
             self.told = self.steps, self.seconds
-            try:
-                with open(self.rate_file, "a") as file:
-                    file.write(f"{self.pid} {self.rank} {steps} {seconds}\n")
-            except OSError:
-                self.rate_file = None
+            with tolerate(OSError), FileIO(self.rate_file, "a") as file:
+                file.write(f"{self.pid} {self.rank} {steps} {seconds}\n".encode())
 
     def pause(self, is_exit: bool = False) -> None:
         self.tell_tune()
-        if self.listener:
-            self.listener.pause(is_exit)
-
-    def after_fork(self) -> None:
-        listener = self.listener
-        Counter.__init__(self)
-        if listener:
-            self.listener = listener
-            listener.restart()
-
-
-# On `sys`, so that the hook's copy of cpuenv and an imported one agree.
-if not hasattr(sys, "_cpuenv_steps"):
-    vars(sys)["_cpuenv_steps"] = Counter()
-    atexit.register(vars(sys)["_cpuenv_steps"].pause, is_exit=True)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=vars(sys)["_cpuenv_steps"].after_fork)
-COUNTER: Counter = vars(sys)["_cpuenv_steps"]
+        for listener in list(self.listeners.values()):
+            listener.pause(is_exit)

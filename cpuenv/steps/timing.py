@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..errors import say
 from ..system import procfs
 from ..text import counted, duration_text
-from .counter import COUNTER
+from .counter import Counter
 
 FIRST_REPORT_SECONDS = 30.0
 STALLS_KEPT, STALL_FACTOR, SHORTEST_STALL = 3, 3, 0.01
@@ -24,7 +24,8 @@ class Watch(NamedTuple):
     """One call of `watch` in the job's code."""
 
     site: str
-    stand_in: Callable[[Any, Watch], Any]
+    proxy_for: Callable[[Any, Watch], Any]
+    find_counter: Callable[[], Counter]  # a function, since a watched loader may be pickled
     tunes: bool = False
 
 
@@ -50,6 +51,7 @@ class Pass:
 
     def __init__(self, watch: Watch, length: int | None, has_run: bool = False) -> None:
         self.length, self.is_first, self.pid = length, not FirstLoader.site, os.getpid()
+        self.counter = watch.find_counter()
         self.has_run = has_run  # it follows an exhausted pass, so it may well be empty
         self.is_training = FirstLoader.matches(watch.site, length or 0, watch.tunes)
         self.start_up: float | None = None
@@ -89,8 +91,8 @@ class Pass:
             heapq.heappushpop(self.stalls, (wait, self.steps, "waiting for data"))
             heapq.heappushpop(self.stalls, (now - arrived, self.steps, "in the loop"))
         if self.is_training:
-            COUNTER.waited = wait
-            COUNTER.step("watch", seconds=seconds)
+            self.counter.waited = wait
+            self.counter.step("watch", seconds=seconds)
         if now - self.started > self.due:
             tell(self.report(" so far"))
             self.due = float("inf")
@@ -107,7 +109,7 @@ class Pass:
                 is_late = self.steps and now - self.arrived > STALL_FACTOR * usual
                 self.end_step(self.arrived + usual if is_late else now, self.arrived)
         if self.is_training:
-            COUNTER.pause()
+            self.counter.pause()
         if self.steps or not self.has_run:
             tell(self.report())
 

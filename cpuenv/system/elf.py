@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 
 from ..record import Record
@@ -25,7 +26,7 @@ def read_binary(path: str) -> Binary:
     import struct
 
     try:
-        with open(path, "rb") as file:
+        with io.open(path, "rb") as file:  # noqa: UP020 (jobs mock the built-in one)
 
             def read(offset: int, size: int) -> bytes:
                 file.seek(offset)

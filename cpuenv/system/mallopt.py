@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ..policy.allocator import ADDED, GLIBC_SETTINGS, OLD_VARIABLES, entries
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from ..hints import Mapping
+from ..policy.allocator import ADDED, GLIBC_SETTINGS, OLD_VARIABLES, entries, refuses_huge_pages
+from ..policy.following import allocator_changes, overruled_tunables
 
 PARAMETERS = {"mxfast": 1, "trim_threshold": -1, "mmap_threshold": -3}
 # Once set, the thresholds never adapt again. These are the highest that they would adapt to.
@@ -34,6 +32,14 @@ def set_parameters(names: list[str], values: Mapping[str, int]) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         for name in names:
             mallopt(PARAMETERS[name], values[name])
+
+
+def follow_variables(is_starting: bool) -> None:
+    """Undo those of our settings in this process that the job's variables go against."""
+    if is_starting and any(variable in os.environ for variable in OLD_VARIABLES.values()):
+        obey_variables(overruled_tunables(os.environ))
+    if refuses_huge_pages(os.environ) and allocator_changes(os.environ):
+        refuse_huge_pages()
 
 
 def obey_variables(overruled: list[str]) -> None:

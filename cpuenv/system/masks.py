@@ -1,10 +1,11 @@
-"""Move threads to CPUs."""
+"""Move threads to CPUs, and their memory with them."""
 
 from __future__ import annotations
 
 import os
 
 from ..cpulist import name_cpus
+from ..errors import tolerate
 from . import procfs
 
 MAX_RESCANS = 20  # a process that never stops making threads must not hold us for ever
@@ -20,10 +21,8 @@ def move_threads(cpus: list[int], process: int | str = "self") -> dict[int, list
             break
         for thread in fresh:
             before[thread] = procfs.mask_of(thread)
-            try:
+            with tolerate(ProcessLookupError):
                 os.sched_setaffinity(thread, cpus)
-            except ProcessLookupError:
-                continue
     return before
 
 
@@ -37,3 +36,16 @@ def pin_self(cpus: list[int]) -> str | None:
     if granted and granted != cpus:
         return f"asked for {name_cpus(cpus)}, but the kernel gave {name_cpus(granted)}"
     return None
+
+
+def restore_masks(masks: dict[int, list[int]], default: list[int]) -> None:
+    for thread in procfs.thread_ids() or [0]:
+        with tolerate(OSError):
+            os.sched_setaffinity(thread, masks.get(thread) or default)
+
+
+def move_memory(earlier_node: int | None, node: int | None) -> None:
+    if node != earlier_node:
+        from .memory import prefer_node
+
+        prefer_node(node, may_replace=earlier_node is not None)

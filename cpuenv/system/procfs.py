@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from io import FileIO
+
+from ..errors import tolerate
 
 FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 TICK = 1 / os.sysconf("SC_CLK_TCK") if hasattr(os, "sysconf") else 0.01
@@ -20,11 +23,9 @@ class Stat:
 
 
 def read(process: int | str, name: str) -> bytes:
-    try:
-        with open(f"/proc/{process}/{name}", "rb", buffering=0) as file:
-            return file.readall()
-    except OSError:
-        return b""
+    with tolerate(OSError), FileIO(f"/proc/{process}/{name}") as file:  # jobs mock `open`
+        return file.readall()
+    return b""
 
 
 def stat(process: int | str) -> Stat | None:
@@ -48,10 +49,9 @@ def environment_at_exec(process: int | str) -> dict[str, str]:
 
 
 def numbered(folder: str) -> list[int]:
-    try:
+    with tolerate(OSError):
         return [int(name) for name in os.listdir(folder) if name.isdigit()]
-    except OSError:
-        return []
+    return []
 
 
 def process_ids() -> list[int]:
@@ -78,10 +78,13 @@ def loaded_libraries(process: int | str = "self") -> list[str]:
 
 
 def mask_of(thread: int) -> list[int]:
-    try:
-        return sorted(os.sched_getaffinity(thread))
-    except (OSError, AttributeError):
-        return []
+    with tolerate(OSError):
+        return sorted(os.sched_getaffinity(thread)) if hasattr(os, "sched_getaffinity") else []
+    return []
+
+
+def cpus_of(process: int | str) -> list[int]:
+    return sorted(set().union(*map(mask_of, thread_ids(process))))
 
 
 def status_field(process: int | str, name: str) -> bytes | None:

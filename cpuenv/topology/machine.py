@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from ..hints import Callable, Iterable
 from ..record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable, Iterable
+    from collections.abc import Hashable
 
 
 NVIDIA, AMD = "0x10de", "0x1002"

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from ..cpulist import check_limit
+from ..hints import Callable
 from .machine import Layout, group_by
 from .root import Root
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 CPU_FOLDER = "sys/devices/system/cpu"
 NODE_FOLDER = "sys/devices/system/node"

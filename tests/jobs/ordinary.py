@@ -84,15 +84,16 @@ def checkpoint_on_a_signal():
 
 
 def seeded_training():
+    """Its sums are long enough to be split among threads, so another count gives other bits."""
     import torch
 
     torch.manual_seed(0)
-    model = torch.nn.Linear(8, 1)
+    model, rows = torch.nn.Linear(200_000, 1), torch.rand(16, 200_000) / 1000
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
-    for batch in torch.utils.data.DataLoader(torch.rand(64, 8), 8, shuffle=True, num_workers=2):
-        model(batch).square().mean().backward()
+    for batch in torch.utils.data.DataLoader(rows, 4, shuffle=True, num_workers=2):
+        (model(batch).square().mean() + model.weight.sum() ** 2 / 1e6).backward()
         optimizer.step()
-    Path("weights").write_text(" ".join(f"{x:.4f}" for x in model.weight[0].tolist()))
+    Path("weights").write_bytes(model.weight.detach().numpy().tobytes())
 
 
 def background_upload():

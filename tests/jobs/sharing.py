@@ -98,6 +98,28 @@ def submitted():
     return seen
 
 
+def timed_by_the_program():
+    """A lone task, after calls that let the program see when tasks end, or that do not."""
+    from concurrent.futures import as_completed, wait
+
+    seen = []
+    for look in (
+        wait,
+        lambda futures: wait(futures, return_when="FIRST_COMPLETED"),
+        lambda futures: list(as_completed(futures)),
+        lambda futures: futures[0].add_done_callback(id),
+        lambda futures: futures[0].done(),
+    ):
+        with ProcessPoolExecutor(4) as workers:
+            look(futures := [workers.submit(count) for _ in range(2)])
+            [future.result() for future in futures]
+            seen.append(workers.submit(count).result())
+    with multiprocessing.Pool(4) as workers, ThreadPoolExecutor(1) as other:
+        seen += other.submit(workers.apply, count).result(), workers.apply(count)
+        seen.append(workers.apply_async(count, callback=id).get())
+    return seen
+
+
 def inner(task, _):
     task()
     with ProcessPoolExecutor(2) as workers:

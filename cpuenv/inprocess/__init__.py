@@ -1,1 +1,0 @@
-"""What runs inside the job's Python: apply(), the start-up hook and its guards."""

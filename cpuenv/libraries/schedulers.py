@@ -1,0 +1,95 @@
+"""Libraries that run a job's tasks in workers of their own."""
+
+from __future__ import annotations
+
+import os
+
+from ..hints import Any, Patch
+from ..policy.allotment import WORKER
+from ..policy.sharing import share
+from .catalog import COUNT_VARIABLES
+from .library import Library, patches
+from .patching import around
+from .tasks import ROLE, ThreadGroup
+
+GONE = ("closing", "closing_gracefully", "closed", "failed")
+
+
+def threads_of(servers: Any) -> int:
+    living = (each for each in list(servers) if each.status.name not in GONE)
+    return sum(vars(each).get("nthreads") or each.state.nthreads for each in living)
+
+
+class Dask(Library):
+    """It gives each worker one thread a pool, but only while the variables are unset."""
+
+    name, oldest = "dask", (2023, 1)
+
+    @patches("distributed.nanny")
+    def size_workers(self, module: Any) -> None:
+        runtime, settings = self.runtime, module.dask.config
+
+        @around(module, "_get_env_variables")
+        def variables(key: str) -> Patch:
+            """Leave our counts out, and Dask's own ones. The user's settings stay."""
+            env, chosen = (yield None), runtime.overrides.settings()
+            defaults = settings.get(key, {}, config=settings.merge(*settings.defaults))
+            for name in (env.keys() & COUNT_VARIABLES) - chosen.keys() if runtime.budget else ():
+                env[name] = str(settings.get(key)[name])
+                if env[name] == str(defaults.get(name)):
+                    del env[name]
+
+        @around(module.AsyncProcess, "__init__")
+        def make_process(process: Any, *_: Any, **__: Any) -> Patch:
+            yield None
+            if process._name.startswith("Dask Worker") and (budget := runtime.budget):
+                threads = max(1, threads_of(module.Nanny._instances))
+                vars(process._process)[ROLE] = WORKER, max(1, budget // threads)
+
+    @patches("distributed.worker")
+    def share_among_threads(self, module: Any) -> None:
+        @around(module, "_run_task" if hasattr(module, "_run_task") else "apply_function")
+        def run_task(*_: Any, **__: Any) -> Patch:
+            """Workers without a nanny run in the job's own process."""
+            threads = threads_of(each for each in list(module.Worker._instances) if not each.nanny)
+            if min(threads, budget := self.runtime.budget) > 1:
+                with ThreadGroup(self.runtime) as group:
+                    group.join(max(1, budget // threads))
+                    yield None
+
+
+class Ray(Library):
+    """It gives a task as many threads as its `num_cpus`, but only while the variable is unset."""
+
+    name, oldest = "ray", (2, 3)
+
+    @patches("ray._private.utils")
+    def size_tasks(self, module: Any) -> None:
+        names = "set_num_threads_env_vars_if_unset", "set_omp_num_threads_if_unset"
+        budget = self.runtime.budget
+
+        @around(module, next(filter(vars(module).get, names), names[0]))
+        def before_task() -> None:
+            context = module.ray.get_runtime_context()
+            if budget and context.worker.mode == module.ray.WORKER_MODE:
+                cpus = int(context.get_assigned_resources().get("CPU", 1))
+                self.runtime.take_share(max(1, min(cpus, budget)), WORKER)
+
+
+class Optuna(Library):
+    """It runs the trials of `n_jobs` in threads."""
+
+    name, oldest = "optuna", (2, 0)
+
+    @patches("optuna.study.study")
+    def share_among_trials(self, module: Any) -> None:
+        @around(module.Study, "optimize")
+        def optimize(
+            study: Any, func: Any, n_trials: Any = None, timeout: Any = None, n_jobs: int = 1,
+            *rest: Any, **more: Any,
+        ) -> Patch:  # fmt: skip
+            threads, budget = os.cpu_count() or 1 if n_jobs == -1 else n_jobs, self.runtime.budget
+            if min(threads, budget) > 1:
+                with ThreadGroup(self.runtime) as group:
+                    trial = group.with_share(func, share(budget, threads, n_trials))
+                    yield (study, trial, n_trials, timeout, n_jobs, *rest), more

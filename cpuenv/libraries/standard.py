@@ -1,0 +1,34 @@
+"""Modules of the standard library, other than its pools."""
+
+from __future__ import annotations
+
+from ..hints import Any, Patch
+from ..policy import kmp
+from ..policy.handoff import read_handoff
+from ..policy.variables import change
+from .library import Library, patches
+from .patching import add_signatures, around
+
+
+class Subprocess(Library):
+    name = "subprocess"
+
+    @patches("subprocess")
+    def follow_the_jobs_settings(self, module: Any) -> None:
+        @around(module.Popen, "_execute_child")
+        def execute(*arguments: Any, **more: Any) -> Patch:
+            if (env := arguments[7]) is None:
+                yield from self.runtime.starting_program()
+            elif plan := read_handoff(env):
+                env = dict(env)
+                change(env, self.runtime.overrides.changes_for(env))
+                kmp.stop_ours(env, plan.binding)
+                yield (*arguments[:7], env, *arguments[8:]), more
+
+
+class Inspect(Library):
+    name = "inspect"
+
+    @patches("inspect")
+    def give_our_wrappers_signatures(self, module: Any) -> None:
+        add_signatures(module)

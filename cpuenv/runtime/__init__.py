@@ -1,0 +1,1 @@
+"""What runs inside a job's Python. docs/internals.md explains it."""

@@ -1,0 +1,123 @@
+"""Apply a plan to this running process, and undo it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..cpulist import name_cpus
+from ..hints import Callable, Mapping
+from ..job.environment import inherited_node, slice_of
+from ..job.setup import Setup, resolve
+from ..libraries import openmp, pools
+from ..policy import kmp
+from ..policy.allocator import ADDED, GLIBC_SETTINGS
+from ..policy.allotment import POOL, REQUEST, Allotment
+from ..policy.handoff import APPLY, is_switched_off
+from ..policy.plan import Plan
+from ..system import mallopt, procfs
+from ..system.masks import move_memory
+from .boot import activate
+from .plans import adopt
+from .runtime import Runtime, get_runtime
+
+
+class Block:
+    """What leaving one `with` block has to do."""
+
+    def __init__(self, undo: Callable[..., None]) -> None:
+        self.undo, self.order, self.has_ended = undo, next(ORDER), False
+
+
+ORDER = iter(range(sys.maxsize))
+OPEN_BLOCKS: list[Block] = []
+
+
+class AppliedPlan(Plan):
+    """A Plan in force. Leaving its `with` block restores variables, masks and pool sizes."""
+
+    def __enter__(self) -> AppliedPlan:
+        with get_runtime().lock:
+            OPEN_BLOCKS.extend(filter(None, [vars(self).get("_block")]))
+            OPEN_BLOCKS.sort(key=lambda block: block.order)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Blocks in several threads may end in any order, but are undone last first."""
+        with get_runtime().lock:
+            if block := vars(self).pop("_block", None):
+                block.has_ended = True
+                block.undo(only_this_thread=True)
+            while OPEN_BLOCKS and OPEN_BLOCKS[-1].has_ended:
+                OPEN_BLOCKS.pop().undo()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return object.__new__, (Plan,), self._asdict()  # a copy has nothing to undo
+
+
+def plan_here(given: Mapping[str, object], troubles: list[str]) -> Setup:
+    return resolve(given, APPLY, mask=mask_before_binding(troubles))
+
+
+def apply_here(given: Mapping[str, object]) -> tuple[AppliedPlan, list[str]]:
+    """Return the plan, and warnings about what could not be done."""
+    runtime = get_runtime()
+    troubles: list[str] = []
+    with runtime.lock:
+        setup = plan_here(given, troubles)
+        applied = AppliedPlan(**setup.plan._asdict())
+        if is_switched_off(os.environ):
+            return applied, []
+        vars(applied)["_block"] = Block(put_in_force(runtime, setup, troubles))
+        runtime.has_asked = any(given.values())
+        if runtime.role[:1] == (POOL,) and not runtime.has_asked:  # at the top of a spawned script
+            runtime.set(Allotment(POOL, runtime.role[1]))
+    runtime.report()
+    return applied, setup.plan.warnings + troubles
+
+
+def put_in_force(runtime: Runtime, setup: Setup, troubles: list[str]) -> Callable[..., None]:
+    plan, added = setup.plan, os.environ.get(ADDED)
+    troubles += pools.too_late(plan.threads, os.environ, len(procfs.mask_of(0) or plan.cpus))
+    if runtime.team_would_hang is None and plan.threads > 1 and procfs.is_fork():
+        from ..libraries.gomp import team_would_hang
+
+        runtime.team_would_hang = team_would_hang(openmp.gnu_runtimes())
+        if runtime.team_would_hang:
+            troubles.append(
+                "this process was forked after OpenMP had started, where more than one thread"
+                " would hang: OpenMP runs one thread here. The spawn start method avoids that"
+            )
+    undo_plan = adopt(runtime, setup, REQUEST, tell=troubles.append)
+    troubles += [] if procfs.is_fork() else pools.missed(plan.threads)
+    activate(runtime)
+    tuned = mallopt.planned_settings(plan.env) if os.environ.get(ADDED) != added else []
+    mallopt.set_parameters(tuned, GLIBC_SETTINGS)
+
+    def undo(only_this_thread: bool = False) -> None:
+        undo_plan(only_this_thread)
+        if not only_this_thread:
+            mallopt.set_parameters(tuned, mallopt.NEAREST_TO_DEFAULT)
+            move_memory(slice_of(setup, plan.rank).node, inherited_node(setup))
+
+    return undo
+
+
+def mask_before_binding(troubles: list[str]) -> list[int] | None:
+    """Recover the process's CPUs, if a runtime has narrowed the main thread to one place."""
+    runtimes = openmp.runtimes_among(procfs.loaded_libraries())
+    cause = openmp.binding_in_force(os.environ, runtimes)
+    mask = procfs.mask_of(0)
+    if cause is None or not mask:
+        return None
+    places = openmp.place_cpus(runtimes.keys() - openmp.clashing(runtimes))
+    if cause == "GOMP_CPU_AFFINITY":  # the only one that can name CPUs outside the mask
+        places.intersection_update(procfs.mask_of(os.getppid()))
+    whole = sorted(places.union(mask))
+    if cause != kmp.VARIABLE:
+        troubles.append(
+            f"{cause} made OpenMP bind the main thread to {name_cpus(mask)} before apply()."
+            f" The plan is for {name_cpus(whole)}, but OpenMP may keep its old places:"
+            f" unset {cause}, or call apply() before the imports"
+        )
+    return whole
