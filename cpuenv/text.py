@@ -1,6 +1,4 @@
-"""Small pieces of wording that every layer shares."""
-
-from __future__ import annotations
+"""Small pieces of wording that every layer shares. A rank's start-up hook loads this."""
 
 
 def counted(number: int, noun: str) -> str:
@@ -8,7 +6,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def whole_number(text: str | None) -> int | None:
+def whole_number(text: "str | None") -> "int | None":
     """Return the integer of zero or more that `text` spells, else None."""
     digits = (text or "").strip()
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 30 else None

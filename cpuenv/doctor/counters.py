@@ -1,4 +1,4 @@
-"""Read the kernel's running totals for threads, CPUs and cgroups."""
+"""Read the kernel's running totals for threads and cgroups."""
 
 from typing import NamedTuple
 
@@ -68,17 +68,6 @@ def read_thread(pid: int, tid: int, last: Reading | None, elapsed: float) -> Rea
     return Reading(pid, stat.name, state, mask, seen_on, schedule, totals)
 
 
-def read_cpus() -> dict[int, tuple[int, int, int, int]]:
-    """Return each CPU's ticks: all, idle, in the kernel, and in interrupts."""
-    ticks = {}
-    for name, *fields in map(bytes.split, filter(None, procfs.read(".", "stat").splitlines())):
-        if name.startswith(b"cpu") and name[3:].isdigit() and len(fields) >= 7:
-            user, nice, kernel, idle, iowait, hard, soft = map(int, fields[:7])
-            everything = user + nice + kernel + idle + iowait + hard + soft
-            ticks[int(name[3:])] = everything, idle + iowait, kernel, hard + soft
-    return ticks
-
-
 def read_throttling(folder: str) -> tuple[int, int, float]:
     """Return a group's periods, its throttled periods, and the seconds that it was stopped."""
     stat = named_numbers(LiveRoot().read_bytes(f"{folder}/cpu.stat") or b"")
@@ -87,5 +76,4 @@ def read_throttling(folder: str) -> tuple[int, int, float]:
 
 
 def read_huge_faults() -> int:
-    after = procfs.read(".", "vmstat").partition(b"\nthp_fault_alloc ")[2].split(None, 1)
-    return int(after[0]) if after else 0
+    return named_numbers(procfs.read(".", "vmstat")).get(b"thp_fault_alloc", 0)

@@ -1,6 +1,5 @@
 """Apply a plan's CPUs to a job that is already running."""
 
-import contextlib
 import os
 import time
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from ..policy.notes import WARNING, Notes
 from ..policy.planner import make_plan
 from ..policy.request import OPTIONS, Request, gather_options
 from ..system import procfs
-from ..system.masks import move_threads
+from ..system.masks import move_threads, restore_masks
 from ..system.tree import ProcessTree, require_process
 from ..text import counted
 from ..topology.cgroups import read_cpuset
@@ -97,20 +96,14 @@ def pin_job(pid: int, setup: Setup) -> Masks:
             try:
                 move_threads(cpus_for(member, setup), member)
             except OSError as error:
-                restore(before)
+                for masks in before.values():
+                    restore_masks(masks)
                 raise Failure(
                     f"cannot pin process {member}: {error.strerror}; nothing was changed"
                 ) from None
         if not fresh:
             break
     return before
-
-
-def restore(before: Masks) -> None:
-    for masks in before.values():
-        for tid, mask in masks.items():
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(tid, mask)
 
 
 def undo_commands(before: Masks) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..system import procfs
+from ..system.loads import read_cpus
 from ..system.tree import ProcessTree
 from ..topology import cgroups
 from ..topology.detect import read_machine
@@ -101,7 +102,7 @@ class Sampler:
                 min(range(1, len(times) - 1), key=lambda n: times[n + 1] - times[n - 1])
             ]
         self.snapshots.append(
-            Snapshot(now, threads, counters.read_cpus(), groups, counters.read_huge_faults())
+            Snapshot(now, threads, read_cpus(), groups, counters.read_huge_faults())
         )
         return time.thread_time() - started
 

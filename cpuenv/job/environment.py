@@ -50,10 +50,6 @@ def plan_changes(setup: Setup) -> dict[str, str | None]:
     return {**setup.plan.env, **dict.fromkeys(setup.plan.unset)}
 
 
-def passed_on(options: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in options.items() if name != "share"}
-
-
 def most_threads(setup: Setup) -> int:
     """The count that the formula would give, whatever was asked for."""
     plan, request = setup.plan, setup.request
@@ -72,10 +68,11 @@ def limit_of(setup: Setup) -> int | str:
 
 def handoff_for(setup: Setup, binding: str) -> Handoff:
     inherited = setup.inherited
+    options = {name: value for name, value in setup.options.items() if name != "share"}
     is_same = inherited and setup.continues and setup.maker == APPLY
     return Handoff(
         {
-            **handoff.option_fields(as_text(passed_on(setup.options))),
+            **handoff.option_fields(as_text(options)),
             "maker": inherited.maker if inherited and is_same else setup.maker,
             "owner": os.getpid(),
             "claimer": setup.claimer or "",

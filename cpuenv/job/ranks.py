@@ -7,6 +7,7 @@ import os
 
 from ..hints import Mapping
 from ..policy.handoff import LOCAL_SIZE, Launch
+from ..text import whole_number
 
 # Name, rank variable, size variable. Innermost first: `srun torchrun` means torchrun's ranks.
 LAUNCHERS = (
@@ -28,21 +29,16 @@ MAX_RANKS = 65_536
 FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # the batch script and the interactive shell
 
 
-def small_number(text: "str | None") -> "int | None":
-    digits = (text or "").strip()
-    return int(digits) if digits.isdecimal() and len(digits) < 12 else None
-
-
 def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
     sizeless, is_elastic = None, "TORCHELASTIC_RUN_ID" in environ
     for name, variable, size_variable in LAUNCHERS:
-        rank = small_number(environ.get(variable))
+        rank = whole_number(environ.get(variable))
         if rank is None:
             continue
         size = (
             SIZE_RULES[name](environ)
             if name in SIZE_RULES
-            else small_number(environ.get(size_variable))
+            else whole_number(environ.get(size_variable))
         )
         if size and size <= MAX_RANKS:
             # Scripts copy their launcher's rank to LOCAL_RANK, but seldom the size.
@@ -55,24 +51,24 @@ def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
 
 def slurm_size(environ: "Mapping[str, str]") -> "int | None":
     """Pick this node's entry from a list such as `2(x3),1`, which means 2, 2, 2, 1."""
-    step = small_number(environ.get("SLURM_STEP_ID")) or 0
+    step = whole_number(environ.get("SLURM_STEP_ID")) or 0
     # `srun --pty` gives task 0 a shell. Later steps inherit its variable, but not its terminal.
     is_shell = "SLURM_PTY_PORT" in environ and environ.get("SLURM_LOCALID") == "0"
     if step >= FIRST_SPECIAL_SLURM_STEP or (
         is_shell and (not step or any(map(os.isatty, range(3))))
     ):
         return None
-    nodes_before = small_number(environ.get("SLURM_NODEID")) or 0
+    nodes_before = whole_number(environ.get("SLURM_NODEID")) or 0
     for entry in environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(","):
         tasks, _, repeats = entry.rstrip(") ").partition("(x")
-        nodes_before -= small_number(repeats) or 1
+        nodes_before -= whole_number(repeats) or 1
         if nodes_before < 0:
-            return small_number(tasks)
+            return whole_number(tasks)
     return None
 
 
 def flux_size(environ: "Mapping[str, str]") -> "int | None":
-    tasks, nodes = (small_number(environ.get(f"FLUX_JOB_{name}")) for name in ("SIZE", "NNODES"))
+    tasks, nodes = (whole_number(environ.get(f"FLUX_JOB_{name}")) for name in ("SIZE", "NNODES"))
     return tasks // nodes if tasks and nodes and not tasks % nodes else None
 
 

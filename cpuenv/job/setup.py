@@ -69,10 +69,6 @@ class Setup(Record):
         )
 
 
-def this_place() -> str:
-    return place_mark(os.environ, os.uname().nodename if hasattr(os, "uname") else "")
-
-
 def resolve(
     given: Mapping[str, object],
     maker: Maker = RUN,
@@ -104,7 +100,7 @@ def resolve(
     is_retry = bool(
         inherited and maker == APPLY == inherited.maker and inherited.owner == os.getpid()
     )
-    obeyed, place, grant = late or (launch if use_launcher else None), this_place(), None
+    obeyed, place, grant = late or (launch if use_launcher else None), place_mark(environ), None
     marks = [launch.mark] if launch else []
     if inherited and not inherited.is_foreign(place, machine.allowed):
         marks = (

@@ -23,7 +23,7 @@ class Family:
         self.variable = f"_CPUENV_FAMILY_{os.urandom(6).hex()}"  # its value is the rank
         self.leaders: dict[int, int] = {}
         self.known: dict[psutil.Process, int] = {}
-        self.strangers = set(procfs.process_ids())
+        self.strangers = set(procfs.numbered("/proc"))
 
     def members(self) -> "dict[psutil.Process, int]":
         """Map each living member to its rank."""

@@ -27,10 +27,6 @@ class Pool(Record):
     most: int = sys.maxsize
     has_started: Callable[[], bool] | None = None
 
-    @property
-    def is_per_thread(self) -> bool:
-        return self.scope == PER_THREAD
-
 
 def patches(
     *modules: str, purpose: str = RUNNING, since: tuple[int, ...] = ()

@@ -40,10 +40,6 @@ def gnu_runtimes() -> list[str]:
     return [path for path, name in runtimes.items() if name == "GNU"]
 
 
-def families_here(loaded: Iterable[str] = ()) -> set[str]:
-    return families_in_reach(os.environ, [sys.prefix, sys.base_prefix], list(loaded))
-
-
 def clashing(runtimes: Mapping[str, str]) -> list[str]:
     """Intel's and LLVM's runtimes abort if a second one starts, and any call may start one."""
     paths = [path for path, name in runtimes.items() if name != "GNU"]

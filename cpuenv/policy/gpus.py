@@ -13,7 +13,6 @@ from .request import Request
 
 CUDA, ROCR, HIP = GPU_VARIABLES
 SLURM_LISTS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
-UNKNOWN = ""  # in place of the mark of the GPUs that all ranks were given
 
 
 class UnknownOrder(Exception):

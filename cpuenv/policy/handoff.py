@@ -1,7 +1,9 @@
 """The private variable in which a plan travels to later commands and to child processes.
 
-Part of the start-up hook: see runtime/boot.py for why it imports nothing.
+Part of the start-up hook: see runtime/boot.py for why it imports so little.
 """
+
+import os
 
 from ..hints import Final, Mapping
 
@@ -142,7 +144,8 @@ def option_fields(texts: "Mapping[str, str]") -> "dict[str, str]":
     return {f"-{name}": text for name, text in texts.items()}
 
 
-def place_mark(environ: "Mapping[str, str]", host: str) -> str:
+def place_mark(environ: "Mapping[str, str]") -> str:
+    host = os.uname().nodename if hasattr(os, "uname") else ""
     return " ".join([host, *(environ.get(n, "") for n in JOB_IDS)]).encode(errors="replace").hex()
 
 

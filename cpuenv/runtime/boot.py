@@ -48,8 +48,7 @@ def start() -> None:
 
 def place_this_process(plan: Handoff) -> Runtime:
     mask = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else plan.base
-    place = place_mark(os.environ, os.uname().nodename if hasattr(os, "uname") else "")
-    launch = new_launch(plan)
+    place, launch = place_mark(os.environ), new_launch(plan)
     if plan.is_foreign(place, mask) or (launch and not take_ready_slice(plan, launch, mask)):
         from .plans import plan_anew
 

@@ -88,7 +88,9 @@ class Overrides:
         return {**counts, **allocator_changes(environ)}
 
     def sizes_of(self, pool: "Pool") -> "dict[str, int]":
-        return vars(self.thread) if pool.is_per_thread else self.our_sizes
+        from ..libraries.library import PER_THREAD
+
+        return vars(self.thread) if pool.scope == PER_THREAD else self.our_sizes
 
     def note_our_sizes(self, pools: "Iterable[Pool]") -> None:
         for pool in pools:

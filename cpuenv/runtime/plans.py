@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from ..errors import warn
 from ..hints import Callable, Collection, Runtime
@@ -31,7 +32,8 @@ def adopt(
     cpus = tuple(own.training) if setup.machine.can_pin else ()
     is_moving = cpus and own.training != procfs.mask_of(0)
     has_started = is_moving and openmp.has_started() and not openmp.clashing(runtimes)
-    changes = job_changes(setup, openmp.families_here(runtimes))
+    families = openmp.families_in_reach(os.environ, [sys.prefix, sys.base_prefix], list(runtimes))
+    changes = job_changes(setup, families)
     changes = {name: value for name, value in changes.items() if name not in kept}
     undo = runtime.set(Allotment(reason, threads, cpus), changes, tell)
     move_memory(inherited_node(setup), own.node)

@@ -88,8 +88,9 @@ class Runtime:
                 if not only_this_thread:
                     self.overrides.write(undo_variables)
                     self.plan, self.has_asked, self.overrides.chosen = earlier
-                    if before:
-                        masks.restore_masks(before, before[os.getpid()])
+                    if before:  # threads that have started since take the main thread's
+                        now = dict.fromkeys(procfs.thread_ids(), before[os.getpid()])
+                        masks.restore_masks(now | {t: before[t] for t in now if before.get(t)})
                 for pool, size in sizes:
                     if pool.uses_openmp or not only_this_thread:
                         pool.write(size)

@@ -6,6 +6,7 @@ import os
 
 from ..cpulist import name_cpus
 from ..hints import Any
+from ..job.ranks import find_launch
 from ..libraries import pools
 from ..policy.handoff import Handoff
 from ..system import procfs
@@ -45,24 +46,17 @@ def pool_problems(share: int, cpus: list[int], sizes: dict[str, int]) -> list[st
 
 def status(with_pools: bool = True) -> dict[str, Any]:
     runtime = get_runtime()
-    plan, counter = runtime.plan, runtime.steps
+    plan, counter, launch = runtime.plan, runtime.steps, find_launch(os.environ)
     cpus = procfs.cpus_of("self") or procfs.mask_of(0) or list(range(os.cpu_count() or 1))
     sizes = pool_sizes() if with_pools else {}
     seconds = counter.seconds if counter else 0
     return {
         "version": VERSION,
         "pid": os.getpid(),
-        "rank": plan.rank if plan else launchers_rank(),
+        "rank": plan.rank if plan else launch and launch.rank,
         "cpus": cpus,
         "pools": sizes,
         "steps_per_second": counter.steps / seconds if counter and seconds else None,
         "data_wait": counter.waiting / seconds if counter and seconds else None,
         "problems": mask_problems(plan, cpus) + pool_problems(share_of(runtime), cpus, sizes),
     }
-
-
-def launchers_rank() -> int | None:
-    from ..job.ranks import find_launch
-
-    launch = find_launch(os.environ)
-    return launch.rank if launch else None

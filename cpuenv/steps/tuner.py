@@ -91,8 +91,9 @@ class Tuner:
         if self.has_just_moved:  # Intel's runtime puts new workers on the mask that it first saw
             self.has_just_moved = False
             self.runtime.set(Allotment(TUNER, cpus=self.placed.cpus))
-        if search.current != self.placed or self.runtime.overrides.has(*DECIDING):
-            self.move(search.current)
+        is_due = search.current != self.placed or self.runtime.overrides.has(*DECIDING)
+        if is_due and not self.is_overruled():
+            self.place(search.current)
         if time.monotonic() > self.look_at:
             self.look_around()
         if search.is_settled and self.told is not search.best:
@@ -111,10 +112,6 @@ class Tuner:
             self.tell("the job has chosen its own CPUs, so tuning has stopped")
             self.is_stopped, runtime.tuned = True, 0
         return self.is_stopped
-
-    def move(self, placement: Placement) -> None:
-        if not self.is_overruled():
-            self.place(placement)
 
     def place(self, placement: Placement) -> None:
         is_moving = self.machine.can_pin and list(placement.cpus) != self.mask
@@ -154,7 +151,8 @@ class Tuner:
         """Between passes, and if the loop ends first, the job runs on the best so far."""
         if self.is_stopped or self.pid != os.getpid():
             return
-        self.move(self.search.best)
+        if not self.is_overruled():
+            self.place(self.search.best)
         if self.search.has_chosen:
             self.tell_choice()
         else:

@@ -8,10 +8,15 @@ import time
 from . import procfs
 
 
-def idle_seconds() -> dict[int, float]:
-    rows = (line.split() for line in procfs.read("", "stat").splitlines())
-    cpus = (row for row in rows if row[0].startswith(b"cpu") and row[0] != b"cpu")
-    return {int(row[0][3:]): (int(row[4]) + int(row[5])) * procfs.TICK for row in cpus}
+def read_cpus() -> dict[int, tuple[int, int, int, int]]:
+    """Return each CPU's ticks: all, idle, in the kernel, and in interrupts."""
+    ticks = {}
+    for name, *fields in map(bytes.split, filter(None, procfs.read(".", "stat").splitlines())):
+        if name.startswith(b"cpu") and name[3:].isdigit() and len(fields) >= 7:
+            user, nice, kernel, idle, iowait, hard, soft = map(int, fields[:7])
+            everything = user + nice + kernel + idle + iowait + hard + soft
+            ticks[int(name[3:])] = everything, idle + iowait, kernel, hard + soft
+    return ticks
 
 
 def queued_seconds() -> dict[int, float]:
@@ -31,7 +36,8 @@ class Loads:
 
     @staticmethod
     def read() -> tuple[float, float, dict[int, float], dict[int, float]]:
-        return time.monotonic(), sum(os.times()[:2]), idle_seconds(), queued_seconds()
+        idle = {cpu: ticks[1] * procfs.TICK for cpu, ticks in read_cpus().items()}
+        return time.monotonic(), sum(os.times()[:2]), idle, queued_seconds()
 
     def look(self, own_cpus: tuple[int, ...]) -> None:
         (then, used, idle, queued), self.last = self.last, self.read()

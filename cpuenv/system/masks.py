@@ -38,10 +38,10 @@ def pin_self(cpus: list[int]) -> str | None:
     return None
 
 
-def restore_masks(masks: dict[int, list[int]], default: list[int]) -> None:
-    for thread in procfs.thread_ids() or [0]:
+def restore_masks(masks: dict[int, list[int]]) -> None:
+    for thread, mask in masks.items():
         with tolerate(OSError):
-            os.sched_setaffinity(thread, masks.get(thread) or default)
+            os.sched_setaffinity(thread, mask)
 
 
 def move_memory(earlier_node: int | None, node: int | None) -> None:

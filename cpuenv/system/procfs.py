@@ -54,10 +54,6 @@ def numbered(folder: str) -> list[int]:
     return []
 
 
-def process_ids() -> list[int]:
-    return numbered("/proc")
-
-
 def thread_ids(process: int | str = "self") -> list[int]:
     return numbered(f"/proc/{process}/task")
 
