@@ -5,7 +5,7 @@ from pathlib import Path
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
-# Outside a cpuenv job this is never compiled. It finds the package without importing it.
+# Outside a cpuenv job or export this is never compiled. It finds the package without importing it.
 START = """\
 for finder in sys.meta_path:
     spec = hasattr(finder, "find_spec") and finder.find_spec("cpuenv", None)
@@ -16,7 +16,7 @@ for finder in sys.meta_path:
             exec(code, {"__name__": "_cpuenv_hook", "__file__": path})
         break
 """
-IS_OURS = '"/base=" in os.environ.get("_CPUENV_PLAN", "") or "_CPUENV_REPORTS" in os.environ'
+IS_OURS = '"_CPUENV_PLAN" in os.environ or "_CPUENV_REPORTS" in os.environ'
 # A virtual environment runs this line twice.
 LINE = f'import os, sys; ({IS_OURS}) and "_cpuenv" not in sys.modules and exec({START!r})\n'
 

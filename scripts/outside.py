@@ -21,14 +21,14 @@ UNDER_CPUENV = [sys.executable, "-m", "cpuenv", "run", "-q", "--"]
 AT_ONCE = 4  # these suites mostly sleep
 
 
-def outcomes(suite: str, under: list[str]) -> dict[str, str]:
+def outcomes(suite: str, python: list[str]) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.xml")
-        command = [*under, sys.executable, *SUITES[suite], str(results)]
+        command = [*python, *SUITES[suite], str(results)]
         done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
         cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
         if not cases:
-            raise SystemExit(f"{suite} ran no test:\n{done.stdout.decode()}{done.stderr.decode()}")
+            print(f"{suite} ran no test: {done.stderr.decode().strip()[-200:]}", flush=True)
     return {f"{case.get('classname', '')} {case.get('name')}": outcome(case) for case in cases}
 
 
@@ -40,18 +40,18 @@ def outcome(case: ElementTree.Element) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
-    suites, differences = parser.parse_args().suites, 0
+    parser.add_argument("--python", default=sys.executable, help="some builds leave suites out")
+    given = parser.parse_args()
+    ways, differences = ([given.python], [*UNDER_CPUENV, given.python]), 0
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        runs = {
-            s: [pool.submit(outcomes, s, under) for under in ([], UNDER_CPUENV)] for s in suites
-        }
+        runs = {s: [pool.submit(outcomes, s, way) for way in ways] for s in given.suites}
         for suite, pair in runs.items():
             bare, ours = (run.result() for run in pair)
             differing = sorted(n for n in bare.keys() | ours.keys() if bare.get(n) != ours.get(n))
             print(f"{suite}: {len(bare)} tests, {len(differing)} differ", flush=True)
             for name in differing:
                 print(f"  {name.strip()}: {bare.get(name)} without, {ours.get(name)} with cpuenv")
-            differences += len(differing)
+            differences += len(differing) or not bare
     return int(differences > 0)
 
 

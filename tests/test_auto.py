@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from emulated import JOBS, boot, needs_emulator
-from support import CPUENV, MASK, cpuenv, json_lines, needs_two_cpus, python, run
+from support import CPUENV, MASK, TORCHRUN, TRAIN, cpuenv, json_lines, needs_two_cpus, python, run
 
 pytestmark = needs_two_cpus
 TWO = ["--cpus", f"{MASK[0]},{MASK[1]}"]
@@ -122,3 +122,32 @@ def test_a_planted_optimum_on_16_cpus():
     assert (seen["last"], seen["child"]) == (4, 15)
     assert seen["cpus"] in ([1, 2, 4, 6], [8, 10, 12, 14])
     assert [each["last"] for each in json_lines(out["ranks"])] == [2, 2]
+
+
+COMPILED = """
+import time, torch
+graphs = []
+def backend(graph, inputs): return graphs.append(graph) or graph.forward
+model = torch.nn.Linear(8, 8)
+optimizer = torch.optim.SGD(model.parameters())
+compiled = torch.compile(model, backend=backend, fullgraph=True, dynamic=False)
+for step in range(200):
+    (model if step < {eager} else compiled)(torch.ones(1 + step % 6, 8)).sum().backward()
+    time.sleep(0.011)
+    optimizer.step()
+print(len(graphs))
+"""
+
+
+@needs_two_cpus
+@pytest.mark.parametrize("eager", [0, 20])
+def test_compiled_code_is_not_compiled_again(eager):
+    done = python(COMPILED.format(eager=eager), under=[CPUENV, "run", "-q", "--threads", "auto"])
+    assert done.stdout == "6\n"
+    assert done.stderr.count("`cpuenv tune`") == 1
+    assert "saw no steps" not in done.stderr
+
+
+def test_a_launcher_does_not_say_that_it_saw_no_steps():
+    torchrun = [*TORCHRUN, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
+    assert "saw no" not in run(CPUENV, "run", "--threads", "auto", *torchrun, *TRAIN).stderr

@@ -6,7 +6,18 @@ import sys
 
 import pytest
 from machines import server, write
-from support import CPUENV, MASK, cpuenv, needs, python, run
+from support import (
+    CPUENV,
+    MASK,
+    REPORT,
+    TORCHRUN,
+    cpuenv,
+    json_lines,
+    needs,
+    needs_two_cpus,
+    python,
+    run,
+)
 
 EVAL = {"fish": "eval ({})", "tcsh": "eval `{}`"}
 FLAGS = {"fish": "--no-config", "tcsh": "-f", "zsh": "-f"}
@@ -96,3 +107,56 @@ def test_numexpr_survives_128_threads(tmp_path):
 
 def test_export_counts_cpu0():
     assert f"OMP_NUM_THREADS='{len(MASK)}'" in cpuenv("export", "--cpu0", "avoid").stdout
+
+
+TORCH = "import torch; print(torch.get_num_threads())"
+POOL = """
+import multiprocessing, os
+def count(_): return os.environ["MKL_NUM_THREADS"]
+with multiprocessing.get_context("fork").Pool({0}) as pool: print(*set(pool.map(count, range({0}))))
+"""
+
+
+def exported(words, *command, **options):
+    code = cpuenv("export", *words).stdout
+    return run("sh", "-c", f'{code} exec "$@"', "-", *command, **options)
+
+
+@needs_two_cpus
+@pytest.mark.parametrize(
+    "before",
+    [
+        ["env", "OMP_NUM_THREADS=1", sys.executable],
+        ["taskset", "-c", MASK[0], sys.executable],
+        [*TORCHRUN, "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"],
+    ],
+    ids=["own count", "taskset", "torchrun"],
+)
+def test_what_comes_after_an_export_wins(before, tmp_path):
+    (tmp_path / "job.py").write_text(TORCH)
+    done = exported(["--cpus", f"{MASK[0]},{MASK[1]}"], *before, tmp_path / "job.py")
+    assert set(done.stdout.replace("\n", "")) == {"1"}
+
+
+@needs_two_cpus
+def test_after_an_export_nothing_is_pinned_and_nothing_is_divided_twice():
+    child = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {REPORT!r}])"
+    rank = {"LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"}
+    for words, threads in (["4", "--threads", "2"], "2"), (["--cpus", MASK[0]], "1"):
+        [seen] = json_lines(exported(words, sys.executable, "-c", child, env=rank).stdout)
+        assert (seen["cpus"], seen["env"]["MKL_NUM_THREADS"]) == (MASK, threads)
+        assert not {"GLIBC_TUNABLES", "LD_PRELOAD"} & seen["env"].keys()
+
+
+@pytest.mark.parametrize(("workers", "threads"), [(1, "4"), (4, "4"), (8, "2")])
+def test_a_pools_workers_are_the_exported_trainers(workers, threads):
+    done = exported(["4", "--threads", "4"], sys.executable, "-c", POOL.format(workers))
+    assert done.stdout.split() == [threads]
+
+
+@needs_two_cpus
+def test_unset_undoes_all_in_a_shell_where_the_hook_changes_counts():
+    lines = "cpuenv export", "export OMP_NUM_THREADS=1", "cpuenv export --unset", "env -0"
+    options = {"env": {"MKL_NUM_THREADS": "1"}}
+    before = variables(in_shell("bash", "true", "env -0", **options))
+    assert variables(in_shell("bash", *lines, **options)) == before

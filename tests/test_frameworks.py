@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from emulated import JOBS
-from support import CPUENV, MASK, REPORT, json_lines, needs, needs_two_cpus, run, show
+from support import CPUENV, MASK, PROJECT, REPORT, json_lines, needs, needs_two_cpus, run, show
 
 pytestmark = [pytest.mark.frameworks, needs_two_cpus]
 slow = pytest.mark.slow
@@ -154,3 +154,18 @@ def test_ranks_are_pinned_behind_opentelemetry():
     rank = ["env", "LOCAL_RANK=1", "LOCAL_WORLD_SIZE=2", "OTEL_SDK_DISABLED=true"]
     done = run(*RUN, *rank, "opentelemetry-instrument", "python", "-c", REPORT)
     assert json_lines(done.stdout)[0]["cpus"] == [MASK[1]]
+
+
+def test_the_manuals_jupyter_kernel(tmp_path, monkeypatch):
+    from jupyter_client.manager import run_kernel
+
+    manual = (PROJECT / "docs/always.md").read_text()
+    (tmp_path / "kernels/cpuenv").mkdir(parents=True)
+    (tmp_path / "kernels/cpuenv/kernel.json").write_text(manual.split("```json")[1].split("```")[0])
+    for name in "JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR":
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("CPUENV_THREADS", "1")
+    with run_kernel(kernel_name="cpuenv", startup_timeout=120) as kernel:
+        asked = {"threads": "__import__('torch').get_num_threads()"}
+        reply = kernel.execute("", user_expressions=asked, reply=True, timeout=120)
+    assert reply["content"]["user_expressions"]["threads"]["data"]["text/plain"] == "1"

@@ -264,3 +264,35 @@ def test_a_denied_memory_policy_keeps_the_binding(job, tmp_path):
     [report] = check(out["run"], [ALL_BUT_0[7:]], 7)
     assert (report["memory"], {len(mask) for mask in report["team"]}) == ("default", {1})
     assert "set_mempolicy is denied" in out["show"]
+
+
+@slow
+def test_dask_lightning_and_joblib_count_as_without_cpuenv():
+    pytest.importorskip("distributed")
+    job, rank = f"python {JOBS}/counting.py", "env LOCAL_RANK={} LOCAL_WORLD_SIZE=2"
+    out = boot(
+        {
+            "bare": f"{job} dask joblib",
+            "run": f"cpuenv run -q -- {job} dask joblib",
+            "rank": f"cpuenv run -q -- {rank.format(0)} {job} lightning",
+        }
+    )
+    assert json.loads(out["run"]) == json.loads(out["bare"])
+    assert json.loads(out["run"])["joblib"] == 8
+    assert json.loads(out["run"])["dask"][:2] == [4, 4]
+    assert json.loads(out["rank"]) == {"lightning": 7}
+
+
+@slow
+def test_auto_follows_a_resized_quota_and_check_says_that_a_fixed_count_does_not():
+    start = "echo +cpu >/sys/fs/cgroup/cgroup.subtree_control; "
+    job = f"python {JOBS}/resized.py"
+    out = boot(
+        {
+            "auto": start + in_cgroup("a", cpu_max="100000") + f"cpuenv run --threads auto {job} a",
+            "fixed": in_cgroup("b", cpu_max="100000") + f"cpuenv check -q {job} b",
+        }
+    )
+    assert "counts 1 4" in out["auto"]
+    assert "counts 1 1" in out["fixed"]
+    assert "a fixed count does not follow" in out["fixed"]

@@ -15,15 +15,19 @@ WAYS = {
     "spawn": [CPUENV, "run", "-q", "--spawn"],
     "apply": ["env", "APPLY=1"],
 }
-# Runs the job, and writes the peak memory of its largest process.
+# Runs the job, and writes the peak memory of its largest process, and that of its whole tree.
 MEASURE = """
-import os, sys
+import os, sys, time
 if not (pid := os.fork()):
     os.environ["STARTED"] = str(os.getpid())
     os.execvp(sys.argv[2], sys.argv[2:])
-_, status, usage = os.wait4(pid, 0)
-open(sys.argv[1], "w").write(str(usage.ru_maxrss // 1024))
-sys.exit(os.waitstatus_to_exitcode(status))
+from cpuenv.system.tree import ProcessTree, proportional_bytes
+tree, peak = ProcessTree(pid), 0
+while not (ended := os.wait4(pid, os.WNOHANG))[0]:
+    peak = max(peak, proportional_bytes(tree.refresh()))
+    time.sleep(0.05)
+open(sys.argv[1], "w").write(f"{ended[2].ru_maxrss >> 10} {peak >> 20}")
+sys.exit(os.waitstatus_to_exitcode(ended[1]))
 """
 
 
@@ -34,7 +38,7 @@ def outcome(name, under, folder):
     job = [*two_cpus, sys.executable, "-c", MEASURE, peak, *under, sys.executable, ORDINARY, name]
     done = run(*job, cwd=folder, input="text", status=None)  # also waits for what it leaves running
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
-    return (done.stdout, done.returncode, files), done.stderr, int(peak.read_text())
+    return (done.stdout, done.returncode, files), done.stderr, [*map(int, peak.read_text().split())]
 
 
 @needs("gcc")
@@ -45,7 +49,8 @@ def test_the_same_output_files_status_signals_and_memory(name, tmp_path):
     for way, under in WAYS.items():
         seen, errors, peak = outcome(name, under, tmp_path / way)
         assert seen == bare, (way, errors)
-        assert peak <= 1.1 * bare_peak + 64, way
+        assert peak[0] <= 1.1 * bare_peak[0] + 64, way
+        assert peak[1] <= 1.1 * max(bare_peak) + 128, way  # a sample may miss bare's peak
         if name != "drops_privileges":  # which may hide cpuenv's files, and so gets a warning
             assert errors == bare_errors, way
 

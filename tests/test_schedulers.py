@@ -6,7 +6,7 @@ import shutil
 import sys
 
 import pytest
-from machines import server, write
+from machines import cgroup2, server, write
 from support import (
     CPUENV,
     MASK,
@@ -21,6 +21,7 @@ from support import (
     show,
 )
 
+from cpuenv.job.grants import SNAKEMAKE_COUNTS
 from cpuenv.job.program import inspect_program, locate
 from cpuenv.launcher.commands import changes_for
 
@@ -76,6 +77,102 @@ def test_a_grant_caps_the_count(environ, threads, large):
 def test_only_a_real_grant_counts_and_only_without_confinement(environ, mask, threads, tmp_path):
     write(tmp_path, server(2, 32, 2, mask=mask))
     assert show("--sysroot", tmp_path, env=variables(environ))["plan"]["threads"] == threads
+
+
+@pytest.fixture(scope="module")
+def sixty_four(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("sixty_four"), server(2, 32, 1))
+
+
+PBS_RANK = "PBS_JOBID=1 OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=8"
+FIRST_SRUN = "SLURM_JOB_ID=1 SLURM_LOCALID=0 SLURM_NODEID=0 SLURM_STEP_TASKS_PER_NODE=4"
+FLUX = "FLUX_TASK_LOCAL_ID=0 FLUX_JOB_NNODES=2"
+SIX = " ".join(f"{name}=4" for name in SNAKEMAKE_COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("environ", "threads", "warning"),
+    [
+        (f"{PBS_RANK} NCPUS=8", 8, ""),
+        (f"{PBS_RANK} NCPUS=2", 2, ""),
+        ("PBS_JOBID=1 NCPUS=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2", 4, ""),
+        ("PBS_JOBID=1 NCPUS=8 CPUENV_TRAINERS=4", 2, ""),
+        (f"{FIRST_SRUN} SLURM_STEP_ID=0 SLURM_PTY_PORT=4000", 15, ""),
+        (f"{FIRST_SRUN} SLURM_STEP_ID=-6", 63, ""),
+        (f"{FIRST_SRUN} SLURM_STEP_ID=4294967290", 63, ""),
+        (f"{FLUX} FLUX_JOB_SIZE=4", 31, ""),
+        (f"{FLUX} FLUX_JOB_SIZE=3", 31, "tasks are uneven"),
+        ("JOB_ID=1 NSLOTS=20 NHOSTS=2", 10, "PE_HOSTFILE"),
+        ("JOB_ID=1 NSLOTS=20 NHOSTS=2 PE_HOSTFILE=hosts", 16, ""),
+        ("OMP_NUM_THREADS=4 MKL_NUM_THREADS=4 OPENBLAS_NUM_THREADS=4", 63, ""),
+        ("OMP_NUM_THREADS=1 RAY_JOB_ID=01 LOCAL_RANK=0 LOCAL_WORLD_SIZE=2", 31, ""),
+        ("OMP_NUM_THREADS=1 RAY_JOB_ID=01 RAY_JOB_CONFIG_JSON_ENV_VAR={}", 63, ""),
+    ],
+)
+def test_each_ranks_and_hosts_part(environ, threads, warning, sixty_four, tmp_path):
+    here = os.uname().nodename.partition(".")[0]
+    (tmp_path / "hosts").write_text(f"far 4 q@far 0\r\n{here}.example 12 a 0\n\n{here} 4 b 0\n")
+    options = {"env": variables(environ), "cwd": tmp_path, "input": ""}
+    plan = show("--sysroot", sixty_four, **options)["plan"]
+    assert plan["threads"] == threads
+    assert [warning in each for each in plan["warnings"]] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    "environ",
+    [
+        SIX,
+        f"{SIX} SLURM_JOB_ID=1 SLURM_CPUS_ON_NODE=32",
+        "OMP_NUM_THREADS=4 SPARK_REUSE_WORKER=1",
+        "OMP_NUM_THREADS=4 RAY_RAYLET_PID=9",
+    ],
+)
+def test_a_workflows_task_gets_its_count_unbound_on_all_cpus(environ, sixty_four):
+    plan = show("--sysroot", sixty_four, env=variables(environ))["plan"]
+    assert (plan["threads"], plan["env"]["KMP_AFFINITY"], len(plan["cpus"])) == (4, "none", 64)
+
+
+@needs_two_cpus
+def test_six_counts_that_cpuenv_rewrote_are_no_grant():
+    inner = [CPUENV, "run", "--threads", "1", CPUENV, "show", "--json"]
+    assert "Snakemake" not in run(*inner, env=variables(SIX) | {"OMP_NUM_THREADS": "3"}).stdout
+
+
+@pytest.mark.frameworks
+@needs_two_cpus
+@pytest.mark.parametrize("outer", [[], [CPUENV, "run"]])
+def test_real_snakemake(outer, tmp_path):
+    pytest.importorskip("snakemake")
+    (tmp_path / "job.py").write_text(REPORT)
+    rule = 'rule a:\n  threads: 1\n  output: "a"\n  shell: "cpuenv run python job.py > a"\n'
+    (tmp_path / "Snakefile").write_text(rule)
+    run(*outer, "snakemake", "--cores", "2", cwd=tmp_path, env={"XDG_CACHE_HOME": str(tmp_path)})
+    [seen] = json_lines((tmp_path / "a").read_text())
+    assert (seen["env"]["OMP_NUM_THREADS"], seen["env"]["KMP_AFFINITY"]) == ("1", "none")
+    assert seen["cpus"] == MASK
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [
+        ("ulimit -s 1000000; ulimit -v 8000000", ["ulimit -s", "ulimit -v", "--threads 2"]),
+        ("ulimit -n 128", ["ulimit -n", "DataLoader"]),
+        ("ulimit -s 1000000", []),
+    ],
+)
+def test_a_limit_that_the_plan_would_run_into_is_named(limits, words, sixty_four):
+    done = run("bash", "-c", f"{limits}; {CPUENV} show --json --sysroot {sixty_four}")
+    warnings = json_lines(done.stdout.replace("\n", ""))[0]["plan"]["warnings"]
+    assert len(warnings) == bool(words)
+    assert all(word in warnings[0] for word in words)
+
+
+def test_the_count_that_fits_a_low_pids_max_gets_no_warning(tmp_path):
+    write(tmp_path, server(2, 32, 1) | cgroup2("/job", {}) | {"sys/fs/cgroup/pids.max": 32})
+    [warning] = show("--sysroot", tmp_path)["plan"]["warnings"]
+    assert "pids.max of 32" in warning
+    assert "--threads 11," in warning
+    assert not show("--sysroot", tmp_path, "--threads", "11")["plan"]["warnings"]
 
 
 @needs_two_cpus
@@ -142,11 +239,9 @@ def test_the_hook_needs_no_pythonpath(start):
 
 def test_outside_a_job_nothing_of_ours_loads():
     code = "import sys; print([n for n in sys.modules if 'cpuenv' in n and 'editable' not in n])"
-    assert (
-        python(code).stdout
-        == python(code, under=["sh", "-c", 'eval $(cpuenv export); "$@"', "-"]).stdout
-        == "[]\n"
-    )
+    assert python(code).stdout == "[]\n"
+    unset = 'eval $(cpuenv export); eval $(cpuenv export --unset); "$@"'
+    assert python(code, under=["sh", "-c", unset, "-"]).stdout == "[]\n"
 
 
 @pytest.fixture

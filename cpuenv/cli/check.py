@@ -6,6 +6,8 @@ import os
 import click
 
 from ..errors import Failure, say
+from ..topology.cgroups import read_quota
+from ..topology.root import LiveRoot
 from .options import (
     TAKES_A_COMMAND,
     Seconds,
@@ -77,6 +79,8 @@ def check(
     elif members:
         verdict = drawing.draw_problems(problems) if problems else ["The plan held."] * (not doubt)
         click.echo("\n".join(["", *drawing.draw_table(members), "", *verdict]))
+    if setup and not setup.request.adapts and read_quota(LiveRoot()) != setup.machine.quota:
+        say("the CPU quota has changed, which a fixed count does not follow: --threads auto does")
     if doubt:
         say(doubt)
     supervisor.pass_on_ctrl_c()

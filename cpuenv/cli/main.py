@@ -88,6 +88,9 @@ def main() -> NoReturn:
     if runtime := vars(sys).get("_cpuenv"):  # the hook took us for a part of the job
         runtime.report(is_cpuenv=True)
         runtime.reporter = None
+        if runtime.exported:  # commands go by the shell's variables, not by what the hook made them
+            runtime.overrides.write({**dict.fromkeys(os.environ), **runtime.exported})
+            runtime.plan = None
     try:
         sys.exit(cpuenv.main(prog_name="cpuenv", standalone_mode=False))
     except Failure as error:

@@ -1,13 +1,23 @@
-"""How many CPUs a batch scheduler has granted this job on this machine."""
+"""How many CPUs a batch scheduler or a workflow tool has granted this job on this machine."""
 
 from __future__ import annotations
 
 import os
 
+from ..errors import tolerate
 from ..hints import Mapping
-from ..policy.handoff import Grant, Launch
+from ..policy.handoff import OPENMP, Grant, Handoff, Launch
+from ..policy.notes import WARNING, Notes
 from ..text import whole_number
 from .ranks import slurm_size
+
+MPI_RANKS = ("OMPI_", "MV2_", "MPI_", "PALS_")
+SNAKEMAKE_COUNTS = (
+    *(f"{name}_NUM_THREADS" for name in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
+    "VECLIB_MAXIMUM_THREADS",
+)
+SPARK_WORKER = ("SPARK_REUSE_WORKER", "SPARK_BUFFER_SIZE", "SPARK_LOCAL_DIRS")
+RAY_WORKER = ("RAY_RAYLET_PID", "RAY_JOB_ID")
 
 
 def first_of(environ: Mapping[str, str], *names: str) -> Grant | None:
@@ -30,29 +40,72 @@ def slurm(environ: Mapping[str, str], launch: Launch | None) -> Grant | None:
     return Grant(task.variable, task.cpus * tasks) if is_sruns else task
 
 
-def grid_engine(environ: Mapping[str, str]) -> Grant | None:
+def pbs(environ: Mapping[str, str], launch: Launch | None) -> Grant | None:
+    """NCPUS is the resource `ompthreads`, which is for one MPI rank."""
+    grant = first_of(environ, "NCPUS")
+    if grant and launch and launch.size and launch.variable.startswith(MPI_RANKS):
+        return Grant("NCPUS", grant.cpus * launch.size, is_by_rank=True)
+    return grant or first_of(environ, "PBS_NUM_PPN")
+
+
+def short_name(host: str) -> str:
+    return host.partition(".")[0]
+
+
+def this_host() -> str:
+    return short_name(os.uname().nodename) if hasattr(os, "uname") else ""
+
+
+def grid_engine(environ: Mapping[str, str], notes: Notes) -> Grant | None:
+    """PE_HOSTFILE has a line `host slots queue range` for each queue of each host."""
     slots, hosts = whole_number(environ.get("NSLOTS")), whole_number(environ.get("NHOSTS")) or 1
+    if slots and hosts > 1:
+        with tolerate(OSError), open(environ.get("PE_HOSTFILE", ""), errors="replace") as file:
+            rows = [row for row in map(str.split, file) if row[1:]]
+            own = (whole_number(row[1]) or 0 for row in rows if short_name(row[0]) == this_host())
+            if cpus := sum(own):
+                return Grant("PE_HOSTFILE", cpus)
+        notes.add(
+            f"PE_HOSTFILE does not tell this host's part of the {slots} slots, so it is taken to be"
+            " an even one (--threads overrides that)",
+            WARNING,
+        )
     return Grant("NSLOTS", max(1, slots // hosts)) if slots else None
 
 
 def lsf(environ: Mapping[str, str]) -> Grant | None:
     """LSB_MCPU_HOSTS is `host count host count ...`, and starts with the script's own host."""
     words = environ.get("LSB_MCPU_HOSTS", "").split()
-    counts = {host.partition(".")[0]: whole_number(n) for host, n in zip(words[::2], words[1::2])}
-    here = os.uname().nodename.partition(".")[0] if hasattr(os, "uname") else ""
-    if cpus := counts.get(here) or next(iter(counts.values()), None):
+    counts = {short_name(host): whole_number(n) for host, n in zip(words[::2], words[1::2])}
+    if cpus := counts.get(this_host()) or next(iter(counts.values()), None):
         return Grant("LSB_MCPU_HOSTS", cpus)
     return first_of(environ, "LSB_DJOB_NUMPROC")
 
 
-def find_grant(environ: Mapping[str, str], launch: Launch | None, has_plan: bool) -> Grant | None:
-    """With an earlier plan, OMP_NUM_THREADS is cpuenv's own and tells nothing."""
+def workflow(environ: Mapping[str, str], launch: Launch | None) -> str:
+    """Name the tool, if any, that has set OMP_NUM_THREADS to this task's CPUs."""
+    if len({environ.get(name) for name in SNAKEMAKE_COUNTS}) == 1:
+        return "Snakemake"
+    if any(name in environ for name in SPARK_WORKER):
+        return "Spark"
+    # A submitted job's driver is no task, and Ray Train's ranks are promised a slice each.
+    is_task = "RAY_JOB_CONFIG_JSON_ENV_VAR" not in environ and not launch
+    return "Ray" if is_task and any(name in environ for name in RAY_WORKER) else ""
+
+
+def find_grant(
+    environ: Mapping[str, str], launch: Launch | None, earlier: Handoff | None, notes: Notes
+) -> Grant | None:
+    count = whole_number(environ.get(OPENMP))
+    is_ours = earlier and count == earlier.threads
+    if count and not is_ours and (tool := workflow(environ, launch)):
+        return Grant(OPENMP, count, workflow=tool)
     if "SLURM_JOB_ID" in environ:
         return slurm(environ, launch)
     if "PBS_JOBID" in environ:
-        return first_of(environ, "NCPUS", "PBS_NUM_PPN")
+        return pbs(environ, launch)
     if "LSB_JOBID" in environ:
         return lsf(environ)
     if "_CONDOR_SLOT" in environ:
-        return first_of(environ, "OMP_THREAD_LIMIT", *["OMP_NUM_THREADS"] * (not has_plan))
-    return grid_engine(environ) if "JOB_ID" in environ else None
+        return first_of(environ, "OMP_THREAD_LIMIT", *[OPENMP] * (not earlier))
+    return grid_engine(environ, notes) if "JOB_ID" in environ else None

@@ -26,7 +26,7 @@ LAUNCHERS = (
     ("srun", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"),
 )
 MAX_RANKS = 65_536
-FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # the batch script and the interactive shell
+FIRST_SPECIAL_SLURM_STEP = 0xFFFFFFF0  # the batch script and the shell; some print as negative
 
 
 def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
@@ -44,19 +44,21 @@ def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
             # Scripts copy their launcher's rank to LOCAL_RANK, but seldom the size.
             if sizeless is None or (rank == sizeless.rank and size > 1):
                 return Launch(variable, rank, size, is_elastic)
-        elif name != "srun":
-            sizeless = sizeless or Launch(variable, rank, None, is_elastic)
+        elif name != "srun" and sizeless is None:
+            sizeless = Launch(variable, rank, None, is_elastic)
+            tasks, nodes = flux_counts(environ) if name == "Flux" else (0, 1)
+            sizeless.likely_size = min(-(-tasks // nodes), MAX_RANKS)
     return sizeless
 
 
 def slurm_size(environ: "Mapping[str, str]") -> "int | None":
     """Pick this node's entry from a list such as `2(x3),1`, which means 2, 2, 2, 1."""
-    step = whole_number(environ.get("SLURM_STEP_ID")) or 0
+    text = environ.get("SLURM_STEP_ID", "").strip()
+    step = whole_number(text)
+    is_special = text.startswith("-") or (step or 0) >= FIRST_SPECIAL_SLURM_STEP
     # `srun --pty` gives task 0 a shell. Later steps inherit its variable, but not its terminal.
     is_shell = "SLURM_PTY_PORT" in environ and environ.get("SLURM_LOCALID") == "0"
-    if step >= FIRST_SPECIAL_SLURM_STEP or (
-        is_shell and (not step or any(map(os.isatty, range(3))))
-    ):
+    if is_special or (is_shell and (step is None or any(map(os.isatty, range(3))))):
         return None
     nodes_before = whole_number(environ.get("SLURM_NODEID")) or 0
     for entry in environ.get("SLURM_STEP_TASKS_PER_NODE", "").split(","):
@@ -67,9 +69,14 @@ def slurm_size(environ: "Mapping[str, str]") -> "int | None":
     return None
 
 
-def flux_size(environ: "Mapping[str, str]") -> "int | None":
+def flux_counts(environ: "Mapping[str, str]") -> "tuple[int, int]":
     tasks, nodes = (whole_number(environ.get(f"FLUX_JOB_{name}")) for name in ("SIZE", "NNODES"))
-    return tasks // nodes if tasks and nodes and not tasks % nodes else None
+    return (tasks, nodes) if tasks and nodes else (0, 1)
+
+
+def flux_size(environ: "Mapping[str, str]") -> "int | None":
+    tasks, nodes = flux_counts(environ)
+    return None if tasks % nodes else tasks // nodes
 
 
 SIZE_RULES = {"srun": slurm_size, "Flux": flux_size}

@@ -12,6 +12,7 @@ from ..policy.handoff import (
     APPLY,
     EXPORT,
     JOB_IDS,
+    OPENMP,
     RUN,
     Handoff,
     Launch,
@@ -20,13 +21,15 @@ from ..policy.handoff import (
     read_handoff,
 )
 from ..policy.inheritance import inherit, without_placement
-from ..policy.notes import Notes
+from ..policy.limits import limit_warnings
+from ..policy.notes import WARNING, Notes
 from ..policy.plan import Plan
 from ..policy.planner import make_plan
 from ..policy.request import Request, gather_options
 from ..record import Record
 from ..topology.detect import open_root, read_machine
 from ..topology.machine import Machine
+from .limits import read_limits
 from .program import Program
 from .ranks import find_launch
 from .software import running_software, software_for
@@ -89,7 +92,8 @@ def resolve(
     """
     environ, notes = os.environ, Notes()
     asked = {name: v for name, v in gather_options(given, environ).items() if name not in ignore}
-    machine = read_machine(open_root(sysroot))
+    root = open_root(sysroot)
+    machine = read_machine(root)
     machine = machine._replace(allowed=mask or machine.allowed)
     inherited = read_handoff(environ) if sysroot is None else None
     launch, offered = find_launch(environ), 0
@@ -107,10 +111,17 @@ def resolve(
             inherited.launch.split(",") if not launch or launch.is_placed_by(inherited) else marks
         )
     marks += [late.mark] if late else []
-    if any(name in environ for name in JOB_IDS):
+    if any(name in environ for name in (*JOB_IDS, OPENMP)):
         from .grants import find_grant
 
-        grant = find_grant(environ, launch, has_plan=read_handoff(environ) is not None)
+        grant = find_grant(environ, launch, read_handoff(environ), notes)
+    if obeyed and obeyed.likely_size and "trainers" not in asked:
+        asked["trainers"] = obeyed.likely_size
+        notes.add(
+            f"the launcher's tasks are uneven over its nodes, so {obeyed.likely_size} are assumed"
+            " here (--trainers gives the number)",
+            WARNING,
+        )
     facts: dict[str, Any] = {"is_retry": is_retry, "offered": offered, "grant": grant}
     if late and inherited and inherited.share:
         asked["ceiling"] = inherited.share
@@ -128,12 +139,16 @@ def resolve(
 
         outer = "" if claims else gpus_of_all_ranks(obeyed, inherited, basis.continues, environ)
     how: dict[str, Any] = {"pins": maker != EXPORT, "outer_gpus": outer}
+    plan = make_plan(machine, request, environ, VARIABLES, software, notes, **how)
+    if not (inherited and inherited.base):  # or an ancestor has said this
+        for warning in limit_warnings(read_limits(root), plan.trainers, plan.threads):
+            notes.add(warning, WARNING)
     return Setup(
         outer_gpus=outer,
         machine=machine,
         options=options,
         software=software,
-        plan=make_plan(machine, request, environ, VARIABLES, software, notes, **how),
+        plan=plan._replace(notes=notes.texts(), warnings=notes.of(WARNING)),
         notes=notes,
         maker=maker,
         place=place,

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from ..job.environment import plan_changes
 from ..job.setup import Setup
+from ..policy import kmp
 from ..policy.handoff import EXPORT, VARIABLE, Handoff, option_fields
 from ..policy.request import as_text
 from ..policy.variables import change
@@ -85,6 +86,8 @@ def export_changes(setup: Setup, environ: Mapping[str, str]) -> dict[str, str | 
                 "maker": EXPORT,
                 "threads": setup.plan.threads,
                 "place": setup.place,
+                "shell": len(procfs.mask_of(0)),
+                "binding": setup.plan.env[kmp.VARIABLE],
             }
         ).encode()
     saved = {name: environ.get(name) for name in changes} | saved_values(environ)

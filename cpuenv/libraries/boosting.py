@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import time
 import weakref
-from functools import lru_cache
 
 from ..hints import Any, Patch
+from ..system import procfs
+from ..system.cores import count_cores
 from .library import Library, patches
 from .patching import STEPS, around
 
@@ -21,13 +22,14 @@ class LightGBM(Library):
     @patches("lightgbm.sklearn", since=(4, 0))
     def default_to_the_plan(self, module: Any) -> None:
         """Its scikit-learn classes ignore OMP_NUM_THREADS, and count the physical cores."""
-        runtime, cores_in = self.runtime, lru_cache(None)(count_cores)
+        runtime = self.runtime
 
         @around(module.LGBMModel, "_process_n_jobs")
         def process_n_jobs(model: Any, n_jobs: int | None) -> Patch:
             self.given = 0
             if n_jobs is None and (plan := runtime.plan):
-                most = 1 if runtime.team_would_hang else cores_in(frozenset(plan.slice.training))
+                cpus = frozenset(plan.slice.training or procfs.mask_of(0))
+                most = 1 if runtime.team_would_hang else count_cores(cpus)
                 self.given = min(runtime.tuned or runtime.budget, most)
                 yield (model, self.given), {}
 
@@ -52,13 +54,6 @@ class LightGBM(Library):
                 if limit_teams and limit:
                     limit_teams(0, -1 if limit == 2**31 - 1 else limit)
             runtime.counter.step("training", seconds=time.perf_counter() - started)
-
-
-def count_cores(cpus: frozenset[int]) -> int:
-    from ..topology.detect import read_machine
-    from ..topology.root import LiveRoot
-
-    return max(1, sum(not cpus.isdisjoint(core) for core in read_machine(LiveRoot()).cores))
 
 
 class XGBoost(Library):

@@ -9,6 +9,7 @@ from ..policy.allotment import RANK
 from ..policy.handoff import LOCAL_SIZE
 from .library import Library, patches
 from .patching import WATCHING, around
+from .tasks import TASKS
 
 PACKAGES = ("lightning.fabric", "lightning.pytorch", "lightning_fabric", "pytorch_lightning")
 
@@ -27,6 +28,17 @@ class Lightning(Library):
                 yield None
                 self.runtime.take_role((RANK, 0, launcher.num_processes, False))
 
+    @patches("lightning.fabric.utilities.data", "lightning_fabric.utilities.data", since=(2, 1))
+    def count_all_ranks_cpus(self, module: Any) -> None:
+        """It divides this count by the ranks, to advise on a DataLoader's workers."""
+
+        @around(module, "_num_cpus_available")
+        def available() -> Patch:
+            cpus, plan = (yield None), self.runtime.plan
+            if plan and (usable := self.runtime.usable_cpus):
+                is_part = plan.launch and plan.rank is not None and "sharers" not in plan.options
+                return max(cpus, min(len(plan.base), usable * (plan.trainers if is_part else 1)))
+
 
 class Accelerate(Library):
     """It replaces a DataLoader with one of its own class, which would drop `watch`."""
@@ -40,3 +52,16 @@ class Accelerate(Library):
             prepared, watch = (yield None), getattr(data_loader, "_cpuenv_watch", None)
             if watch and prepared is not data_loader:
                 return watch.proxy_for(prepared, watch)
+
+
+class Datasets(Library):
+    """Its `map` submits one task for each worker, singly, and then watches for any to end."""
+
+    name, oldest = "datasets", (2, 11)
+
+    @patches("datasets.utils.py_utils")
+    def divide_evenly(self, module: Any) -> None:
+        @around(module, "iflatmap_unordered")
+        def map_(pool: Any, *_: Any, **__: Any) -> None:
+            if tasks := getattr(pool._inqueue, TASKS, None):
+                tasks.note_timing()

@@ -4,7 +4,7 @@ import sys
 from operator import length_hint
 
 from ..hints import Any, Patch, Runtime
-from ..policy.sharing import OpenTasks, share
+from ..policy.sharing import OpenTasks
 from .library import Library, patches
 from .patching import around
 from .tasks import TASKS, collect, note_timing, submit, submitting
@@ -29,13 +29,13 @@ def give_tasks_shares(runtime: Runtime, executor_class: Any) -> None:
     @around(executor_class, "submit")
     def submit_one(executor: Any, fn: Any, /, *rest: Any, **more: Any) -> Patch | None:
         tasks = tasks_of(executor)
-        return submit(runtime.budget, tasks, executor, fn, rest, more) if tasks else None
+        return submit(runtime, tasks, executor, fn, rest, more) if tasks else None
 
     @around(executor_class, "map")
     def map_(executor: Any, fn: Any, *items: Any, chunksize: int = 1, **_: Any) -> Patch:
         if tasks := tasks_of(executor):
             count = -(-min(filter(None, map(length_hint, items)), default=0) // chunksize)
-            yield from submitting(share(runtime.budget, tasks.workers, count or None))
+            yield from submitting(runtime.share(tasks.workers, count or None))
 
 
 class Futures(Library):

@@ -4,7 +4,8 @@ import os
 
 from ..hints import Any, Patch
 from ..policy.allotment import WORKER, Allotment
-from ..policy.sharing import share
+from ..system import procfs
+from ..system.cores import count_cores
 from .catalog import COUNT_VARIABLES
 from .futures import give_tasks_shares
 from .library import Library, patches
@@ -29,7 +30,7 @@ class Joblib(Library):
         def dispatch(call: Any, batch: Any) -> Patch:
             if not call.n_dispatched_batches:  # it has taken a batch for each worker, if any
                 workers, batches = call._cached_effective_n_jobs, 1 + call._ready_batches.qsize()
-                threads = self.runtime.budget and share(self.runtime.budget, workers, batches)
+                threads = self.runtime.budget and self.runtime.share(workers, batches)
                 vars(call)[SHARE] = explicit_count(call._backend) or threads
             yield from submitting(vars(call).get(SHARE, 0))
 
@@ -46,7 +47,7 @@ class Joblib(Library):
             """loky's workers start small, as without cpuenv, and grow for a call of few tasks."""
             env, explicit = (yield None), explicit_count(backend)
             if runtime.budget:
-                threads = explicit or share(runtime.budget, n_jobs, None)
+                threads = explicit or runtime.share(n_jobs)
                 unset = env.keys() - os.environ.keys()
                 env.update(dict.fromkeys(unset.intersection(COUNT_VARIABLES), str(threads)))
                 ours = runtime.variables_for(Allotment(WORKER, threads))
@@ -74,6 +75,12 @@ class Joblib(Library):
         def cpu_count(*_: Any, **__: Any) -> Patch:
             if (plan := self.runtime.plan) and plan.limit:
                 return min(plan.limit, (yield None))
+
+        @around(module, "cpu_count")
+        def count_cores_too(only_physical_cores: bool = False) -> Patch:
+            """In any narrowed mask, loky answers with the logical CPUs."""
+            if only_physical_cores and self.runtime.usable_cpus:
+                return min((yield None), count_cores(frozenset(procfs.mask_of(0))))
 
 
 def stop_call(backend: Any) -> None:

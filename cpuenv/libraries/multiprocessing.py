@@ -5,8 +5,9 @@ from functools import partial
 from operator import length_hint
 
 from ..hints import Any, Patch, Role
-from ..policy.allotment import POOL, RANK, TASK
-from ..policy.sharing import OpenTasks, share
+from ..policy.allotment import LOADER, POOL, RANK, TASK
+from ..policy.sharing import OpenTasks
+from ..system import heap
 from .library import Library, patches
 from .patching import around
 from .tasks import CALL, ROLE, SHARE, TASKS, collect, note_timing, submit, with_share
@@ -24,10 +25,12 @@ class Multiprocessing(Library):
 
     @patches("multiprocessing.process", "multiprocess.process")
     def give_roles(self, module: Any) -> None:
-        runtime = self.runtime
+        runtime, trimmer = self.runtime, heap.Trimmer()
 
         @around(module.BaseProcess, "start")
         def start(process: Any) -> Patch:
+            if runtime.budget:  # a child would keep a copy of what this process has freed
+                trimmer.after_work()
             if runtime.budget and (role := vars(process).get(ROLE) or self.find_role(process)):
                 runtime.has_ranks |= role[0] == RANK
                 runtime.free_pools()  # found once here, and not in each forked child
@@ -41,10 +44,14 @@ class Multiprocessing(Library):
         def bootstrap(process: Any, *_: Any, **__: Any) -> Patch:
             STARTING.clear()
             CALL.share = 0
-            if role := vars(process).pop(ROLE, None):
+            if role := vars(process).pop(ROLE, ()):
                 runtime.take_role(role)
-                if role[0] == POOL:
-                    self.size_each_task(process._args[0], role[2])
+            if role[:1] == (POOL,):
+                self.size_each_task(process._args[0], role[2])
+            elif role[:1] == (LOADER,):
+                trim_between_batches(process._args[2])
+            elif role[:1] != (RANK,):
+                heap.keep_little()
             yield None
             runtime.report()  # a forked child runs no exit handler
 
@@ -52,18 +59,19 @@ class Multiprocessing(Library):
         """Every kind of pool hands a worker its queue of tasks first."""
         target, arguments = vars(process).get("_target"), vars(process).get("_args")
         if arguments and (tasks := getattr(arguments[0], "__dict__", {}).get(TASKS)):
-            return POOL, share(self.runtime.budget, tasks.workers, None), tasks.budget
+            return POOL, self.runtime.share(tasks.workers), tasks.budget
         library = self.runtime.imports.library(str(getattr(target, "__module__", "")))
         return library.role_of(process) if library and hasattr(target, "__name__") else None
 
     def size_each_task(self, queue: Any, budget: int) -> None:
-        last, is_new = 0, False
+        last, is_new, trimmer = 0, False, heap.Trimmer()
 
         @around(queue, "get")
         def get(*_: Any, **__: Any) -> Patch:
             nonlocal last, is_new
             if is_new:  # a pool may kill its idle workers
                 self.runtime.report()
+            trimmer.after_work(queue._reader.poll)
             task = yield None
             function = task[2] if type(task) is tuple else getattr(task, "fn", None)
             if function is not None:
@@ -97,17 +105,25 @@ class Multiprocessing(Library):
 
         @around(module.Pool, "apply_async")
         def apply_async(pool: Any, func: Any, *rest: Any, **more: Any) -> Any:
-            if (tasks := getattr(pool._inqueue, TASKS, None)) and (budget := runtime.budget):
+            if (tasks := getattr(pool._inqueue, TASKS, None)) and runtime.budget:
                 if any(rest[2:]) or more.get("callback") or more.get("error_callback"):
                     tasks.note_timing()
-                return submit(budget, tasks, pool, func, rest, more)
+                return submit(runtime, tasks, pool, func, rest, more)
 
         @around(module.Pool, "_guarded_task_generation")
         def map_(pool: Any, job: int, func: Any, items: Any) -> Patch:
             if (tasks := getattr(pool._inqueue, TASKS, None)) and runtime.budget:
                 count = getattr(pool._cache.get(job), "_number_left", 0) or length_hint(items)
-                threads = share(runtime.budget, tasks.workers, count or None)
+                threads = runtime.share(tasks.workers, count or None)
                 yield (pool, job, with_share(func, threads, tasks), items), {}
 
         around(module.ApplyResult, "get")(collect)
         around(module.ApplyResult, "ready")(note_timing)
+
+
+def trim_between_batches(indices: Any) -> None:
+    trimmer = heap.Trimmer()
+
+    @around(indices, "get")
+    def get(*_: Any, **__: Any) -> None:
+        trimmer.after_work(indices._reader.poll)

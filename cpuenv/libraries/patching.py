@@ -9,7 +9,8 @@ from ..errors import is_the_jobs, tolerate
 from ..hints import Any, Callable, Mapping, Patch
 
 # What a patch is for. All but the first are applied only where something asks for them.
-RUNNING, WATCHING, STEPS, REPORTING, DIAGNOSIS = "run", "watch", "steps", "check", "doctor"
+RUNNING, WATCHING, STEPS, TUNING = "run", "watch", "steps", "auto"
+REPORTING, DIAGNOSIS = "check", "doctor"
 
 # The class of each package that a job may import, so that the hook need not load them all.
 PACKAGES = {
@@ -17,6 +18,8 @@ PACKAGES = {
     "catboost": "boosting.CatBoost",
     "concurrent": "futures.Futures",
     "cv2": "resizable.OpenCV",
+    "dask": "schedulers.Dask",
+    "datasets": "frameworks.Datasets",
     "distributed": "schedulers.Dask",
     "inspect": "standard.Inspect",
     "joblib": "joblib.Joblib",

@@ -6,7 +6,7 @@ import os
 
 from ..hints import Any, Patch
 from ..policy.allotment import WORKER
-from ..policy.sharing import share
+from ..system import heap, procfs
 from .catalog import COUNT_VARIABLES
 from .library import Library, patches
 from .patching import around
@@ -25,6 +25,19 @@ class Dask(Library):
 
     name, oldest = "dask", (2023, 1)
 
+    @patches("dask.system")
+    def count_the_whole_slice(self, module: Any) -> None:
+        """Dask cuts 128 CPUs into 16 workers, but 127 into 127, and the memory likewise."""
+
+        def widened(count: int) -> int:
+            return max(count, self.runtime.usable_cpus if count == len(procfs.mask_of(0)) else 0)
+
+        module.CPU_COUNT = widened(module.CPU_COUNT)
+
+        @around(module, "cpu_count")
+        def cpu_count() -> Patch:
+            return widened((yield None))
+
     @patches("distributed.nanny")
     def size_workers(self, module: Any) -> None:
         runtime, settings = self.runtime, module.dask.config
@@ -42,9 +55,9 @@ class Dask(Library):
         @around(module.AsyncProcess, "__init__")
         def make_process(process: Any, *_: Any, **__: Any) -> Patch:
             yield None
-            if process._name.startswith("Dask Worker") and (budget := runtime.budget):
-                threads = max(1, threads_of(module.Nanny._instances))
-                vars(process._process)[ROLE] = WORKER, max(1, budget // threads)
+            if process._name.startswith("Dask Worker") and runtime.budget:
+                threads = threads_of(module.Nanny._instances)
+                vars(process._process)[ROLE] = WORKER, self.runtime.share(threads)
 
     @patches("distributed.worker")
     def share_among_threads(self, module: Any) -> None:
@@ -52,9 +65,9 @@ class Dask(Library):
         def run_task(*_: Any, **__: Any) -> Patch:
             """Workers without a nanny run in the job's own process."""
             threads = threads_of(each for each in list(module.Worker._instances) if not each.nanny)
-            if min(threads, budget := self.runtime.budget) > 1:
+            if min(threads, self.runtime.budget) > 1:
                 with ThreadGroup(self.runtime) as group:
-                    group.join(max(1, budget // threads))
+                    group.join(self.runtime.share(threads))
                     yield None
 
 
@@ -74,6 +87,7 @@ class Ray(Library):
             if budget and context.worker.mode == module.ray.WORKER_MODE:
                 cpus = int(context.get_assigned_resources().get("CPU", 1))
                 self.runtime.take_share(max(1, min(cpus, budget)), WORKER)
+                heap.keep_little()
 
 
 class Optuna(Library):
@@ -91,5 +105,5 @@ class Optuna(Library):
             threads, budget = os.cpu_count() or 1 if n_jobs == -1 else n_jobs, self.runtime.budget
             if min(threads, budget) > 1:
                 with ThreadGroup(self.runtime) as group:
-                    trial = group.with_share(func, share(budget, threads, n_trials))
+                    trial = group.with_share(func, self.runtime.share(threads, n_trials))
                     yield (study, trial, n_trials, timeout, n_jobs, *rest), more

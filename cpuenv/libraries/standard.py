@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from ..hints import Any, Patch
 from ..policy import kmp
 from ..policy.handoff import read_handoff
@@ -21,6 +23,7 @@ class Subprocess(Library):
                 yield from self.runtime.starting_program()
             elif plan := read_handoff(env):
                 env = dict(env)
+                self.runtime.has_ranks |= env.get("LOCAL_RANK") != os.environ.get("LOCAL_RANK")
                 change(env, self.runtime.overrides.changes_for(env))
                 kmp.stop_ours(env, plan.binding)
                 yield (*arguments[:7], env, *arguments[8:]), more

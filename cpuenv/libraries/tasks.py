@@ -9,7 +9,7 @@ from functools import partial
 from ..errors import tolerate
 from ..hints import Any, Callable, Patch, Runtime
 from ..policy.allotment import PLAN, THREAD, Allotment
-from ..policy.sharing import OpenTasks, share
+from ..policy.sharing import OpenTasks
 
 # Our attributes on a Process; on a pool's queue and its open tasks' results; on a task's function.
 ROLE, TASKS, SHARE = "_cpuenv_role", "_cpuenv_tasks", "_cpuenv_share"
@@ -40,11 +40,13 @@ def with_share(function: Any, threads: int, tasks: OpenTasks) -> Any:
     return Task(function, threads) if threads != tasks.budget and callable(function) else function
 
 
-def submit(budget: int, tasks: OpenTasks, pool: Any, function: Any, rest: Any, more: Any) -> Patch:
+def submit(
+    runtime: Runtime, tasks: OpenTasks, pool: Any, function: Any, rest: Any, more: Any
+) -> Patch:
     """For a patch to return: the original submits this one task, and returns its handle."""
     known = getattr(CALL, "share", 0)
     count = None if known else tasks.submit()
-    task = with_share(function, known or share(budget, tasks.workers, count), tasks)
+    task = with_share(function, known or runtime.share(tasks.workers, count), tasks)
     handle = yield (pool, task, *rest), more
     if count:
         setattr(handle, TASKS, tasks)

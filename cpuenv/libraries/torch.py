@@ -3,11 +3,12 @@ from __future__ import annotations
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 from ..hints import Any, Patch, Role
 from ..policy.allotment import LOADER, RANK
 from .library import PER_THREAD, Library, patches
-from .patching import DIAGNOSIS, STEPS, around
+from .patching import DIAGNOSIS, STEPS, TUNING, around
 
 BATCHES_AHEAD = 2  # DataLoader's default prefetch_factor
 
@@ -36,6 +37,25 @@ class Torch(Library):
                 settings["compile_threads"].default = workers  # an assignment is for one thread
             else:
                 module.compile_threads = workers
+
+    @patches("torch.utils.data.dataloader")
+    def count_the_whole_slice(self, module: Any) -> None:
+        """It warns of more workers than the trainer's mask has CPUs, but not of none."""
+
+        @around(module.DataLoader, "check_worker_number_rationality")
+        def check(loader: Any) -> Patch:
+            if loader.num_workers <= self.runtime.usable_cpus:
+                yield (SimpleNamespace(num_workers=0),), {}
+
+    @patches("torch._dynamo.convert_frame", purpose=TUNING, since=(2, 4))
+    def fix_the_count_for_compiled_code(self, module: Any) -> None:
+        def fix(*_: Any, **__: Any) -> None:
+            if tuning := self.runtime.counter.listeners.get("tuning"):
+                tuning.fix_count("torch.compile would compile again for each thread count")
+
+        around(module.ConvertFrameAssert, "__call__")(fix)
+        if module.FRAME_COUNTER:
+            fix()
 
     @patches("torch.optim.optimizer", purpose=STEPS, since=(2, 0))
     def see_optimizer_steps(self, module: Any) -> None:

@@ -35,7 +35,9 @@ class Allotment:
     def applied_to(self, plan: Handoff) -> Handoff:
         """Return the plan that children inherit under this allotment."""
         if self.reason in (WORKER, LOADER, TASK, THREAD):
-            return plan.changed(threads=self.threads, share=self.threads)
+            return plan.changed(threads=self.threads, share=self.threads, total="")
+        if self.reason == POOL:
+            return plan.changed(total=plan.threads)
         if self.reason == TUNER and self.cpus:
             return plan.changed(tuned=",".join(map(str, self.cpus)))
         return plan

@@ -54,6 +54,12 @@ class Handoff:
         self.claimer = int(text.get("claimer", 0))
         self.threads = int(text.get("threads", 1))  # this process's budget
         self.share = int(text.get("share", 0))  # the same, if it is not the plan's count
+        # What its ranks or workers divide. After an export, that is all the trainers' threads.
+        trainers = self.trainers if self.maker == EXPORT and not self.share else 1
+        self.total = int(text.get("total", self.threads * trainers))
+        self.ranked = text.get("ranked", "")  # the marks of the launches that have divided that
+        # An export for a captured machine may exceed the shell's mask, which has this size.
+        self.shells_cpus = int(text.get("shell", 0))
         self.own_count = text.get("own", "")  # the job's own OMP_NUM_THREADS, or "-" if removed
         self.earlier_counts = text.get("earlier", "").split(",")  # still in some of our variables
         self.adapts = text.get("-threads") == "auto"
@@ -91,6 +97,14 @@ class Handoff:
             self.tuned,
         )
 
+    @property
+    def usable_cpus(self) -> int:
+        """The slice's size, had CPU0 not been left out."""
+        is_part = self.rank is not None and "sharers" not in self.options
+        cpus = expand(self.options.get("cpus", "")) or self.base
+        own = len(self.slice.cpus)
+        return own + (len(cpus) // (self.trainers if is_part else 1) > own and 0 in cpus)
+
     def encode(self) -> str:
         fields = dict(self.fields)
         if len(fields.get("slices", "")) > MAX_SLICES_LENGTH:
@@ -106,6 +120,7 @@ class Launch:
     ) -> None:
         self.variable = variable  # the one that holds the rank
         self.rank, self.size, self.is_elastic = rank, size, is_elastic
+        self.likely_size = 0  # without a `size`: the most ranks that an uneven split gives a node
         # Tells one launch from the next, so that a rank's own children are not taken for ranks.
         self.mark = f"{rank}:{size or ''}{':elastic' if is_elastic else ''}"
 
@@ -121,8 +136,12 @@ class Launch:
 class Grant:
     """The CPUs that a scheduler gave this job on this machine, and the variable that says so."""
 
-    def __init__(self, variable: str, cpus: int) -> None:
+    def __init__(
+        self, variable: str, cpus: int, workflow: str = "", is_by_rank: bool = False
+    ) -> None:
         self.variable, self.cpus = variable, cpus
+        self.workflow = workflow  # the tool that gave them to one task, beside its others
+        self.is_by_rank = is_by_rank  # the sum of equal grants to each rank
 
 
 def read_handoff(environ: "Mapping[str, str]") -> "Handoff | None":

@@ -55,7 +55,9 @@ def inherit(
     is_launchers = basis.cpus == mask and not (inherited and inherited.made_mask(mask))
     if launch and "rank" in basis.options and is_launchers and offered > len(mask):
         keep_launchers_mask(launch, mask, offered, basis.options, notes)
-    if grant and not basis.continues:
+    if grant and grant.workflow:
+        obey_workflow(grant, basis, notes)
+    elif grant and not basis.continues:
         obey_grant(grant, machine, basis, inherited, notes)
     if inherited and inherited.share and basis.continues and not launch and "threads" not in asked:
         basis.options["share"] = inherited.share
@@ -81,6 +83,8 @@ def obey_grant(
         cores <= grant.cpus or 4 * len(mask) <= 3 * len(machine.online)
     )
     basis.options.pop("grant", None)
+    if grant.is_by_rank and grant.cpus >= len(mask):  # or each rank would lose a thread
+        basis.options.setdefault("cpu0", "use")
     if not is_narrowed and grant.cpus < len(mask):
         basis.options["grant"] = grant.cpus
         notes.add(
@@ -88,6 +92,17 @@ def obey_grant(
             " confine the job to them (--threads overrides that)",
             SURPRISE,
         )
+
+
+def obey_workflow(grant: Grant, basis: Basis, notes: Notes) -> None:
+    """Its other tasks run on the same CPUs, and it counts on all of them, CPU0 too."""
+    basis.options["grant"] = grant.cpus
+    basis.options.setdefault("cpu0", "use")
+    notes.add(
+        f"{grant.workflow} granted this task {counted(grant.cpus, 'CPU')} ({grant.variable};"
+        " --threads overrides that)",
+        SURPRISE,
+    )
 
 
 def from_earlier_plan(

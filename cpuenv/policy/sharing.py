@@ -2,14 +2,14 @@
 
 A thread count can change a task's result. So a share depends only on the order of the program's
 own calls, never on how busy the pool happens to be.
-"""
 
-from __future__ import annotations
+Part of the start-up hook: see runtime/boot.py for why it imports so little.
+"""
 
 from _thread import get_ident
 
 
-def share(budget: int, workers: int, tasks: int | None) -> int:
+def share(budget: int, workers: int, tasks: "int | None") -> int:
     """Divide the budget among the tasks that can run at once. None is an unknown number."""
     return max(1, budget // max(1, workers if tasks is None else min(workers, tasks)))
 
@@ -25,7 +25,7 @@ class OpenTasks:
         self.budget = budget  # as the pool was made
         self.depends_on_timing = False
 
-    def submit(self) -> int | None:
+    def submit(self) -> "int | None":
         """Count one more task. Return how many are open, or None if timing may decide that."""
         if get_ident() != self.owner or self.depends_on_timing:
             return None

@@ -11,7 +11,7 @@ POLICIES = {
     "spin": {"OMP_WAIT_POLICY": "ACTIVE", "KMP_BLOCKTIME": "infinite"},
     # OpenBLAS spins for 2 to this power of clock ticks, by default about 0.1 s. Meanwhile OpenMP
     # or another copy of it waits for the CPUs. docs/performance.md has the measurements.
-    "brief": {"OPENBLAS_THREAD_TIMEOUT": "18"},
+    "brief": {"OPENBLAS_THREAD_TIMEOUT": "22"},
 }
 VARIABLES = (*POLICIES["sleep"], "GOMP_SPINCOUNT")
 

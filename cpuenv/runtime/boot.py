@@ -31,9 +31,9 @@ from .runtime import Runtime, get_runtime
 
 def start() -> None:
     plan = read_handoff(os.environ)
-    if plan and plan.maker != EXPORT and hook_is_on(os.environ):
-        runtime = place_this_process(plan)
+    if plan and hook_is_on(os.environ):
         has_own_count = os.environ.get(OPENMP) != (plan.own_count or str(plan.threads))
+        runtime = follow_export(plan) if plan.maker == EXPORT else place_this_process(plan)
         if has_own_count or any(name in os.environ for name in ALLOCATOR_SETTINGS):
             runtime.follow_environment(is_starting=True)
         if "libomp" in os.environ.get("LD_PRELOAD", ""):  # a wrapper hid LLVM's from `cpuenv run`
@@ -59,6 +59,20 @@ def place_this_process(plan: Handoff) -> Runtime:
             os.sched_setaffinity(0, plan.slice.training)
         get_runtime().fit_mask()
     return get_runtime()
+
+
+def follow_export(plan: Handoff) -> Runtime:
+    """An export pins nothing, and only says how many threads there may be."""
+    runtime = get_runtime()
+    runtime.plan, runtime.exported = plan, dict(os.environ)
+    if plan.trainers > 1:
+        kmp.stop_ours(os.environ, plan.binding)
+    if launch := new_launch(plan):
+        from .exported import take_ranks_part
+
+        take_ranks_part(runtime, launch)
+    runtime.fit_mask()
+    return runtime
 
 
 def new_launch(plan: Handoff) -> "Launch | None":
@@ -110,7 +124,7 @@ def activate(runtime: Runtime) -> None:
     if runtime.plan and hook_is_on(os.environ):
         add_hooks(runtime)
         runtime.imports.enable(RUNNING, *[STEPS] * (RATE_FILE in os.environ))
-        if runtime.plan.adapts:
+        if runtime.plan.adapts and runtime.plan.base:  # after an export, nothing may be moved
             from ..steps.auto import start_tuning
 
             start_tuning(runtime)

@@ -72,7 +72,7 @@ def become_loader(runtime: Runtime) -> None:
     changes = dict.fromkeys([*names, *filter(os.environ.get, VARIABLES.counts)], "1")
     changes[kmp.VARIABLE], plan = kmp.OFF, runtime.plan
     if plan:
-        changes[VARIABLE] = plan.changed(threads=1, share=1, own="", earlier="").encode()
+        changes[VARIABLE] = plan.changed(threads=1, share=1, total="", own="", earlier="").encode()
     cpus = plan.slice.loading if plan and hasattr(os, "sched_setaffinity") else ()
     runtime.set(Allotment(REQUEST, 1, tuple(cpus)), changes)
     runtime.has_asked = True

@@ -12,6 +12,7 @@ from ..hints import Any, Callable, Changes, Counter, Patch, Pool, Role
 from ..policy import kmp
 from ..policy.allotment import FORK, LOADER, POOL, RANK, REQUEST, THREAD, TUNER, WORKER, Allotment
 from ..policy.handoff import VARIABLE, Launch, read_handoff
+from ..policy.sharing import share
 from .imports import Imports
 from .overrides import Overrides
 
@@ -27,6 +28,7 @@ class Runtime:
         self.steps: Counter | None = None
         self.reporter: Callable[..., None] | None = None  # under `check` and `doctor`
         self.team_would_hang: bool | None = None  # known only if we saw this process being forked
+        self.exported: dict[str, str] | None = None  # the variables as the shell had them
         self.has_hooks = self.openmp_has_old_mask = False
         self.begin_process()
 
@@ -43,6 +45,25 @@ class Runtime:
     def budget(self) -> int:
         """The threads that the calling thread may use, or 0 without a plan."""
         return (getattr(self.thread, "share", 0) or self.plan.threads) if self.plan else 0
+
+    def share(self, workers: int, tasks: "int | None" = None) -> int:
+        """Each task's part of the budget. After `export 4`, four workers are the four trainers."""
+        budget = self.budget
+        total = self.plan.total if self.plan and budget == self.plan.threads else budget
+        return min(budget, share(total, workers, tasks))
+
+    @property
+    def usable_cpus(self) -> int:
+        """Our mask's size, with CPU0 and the loaders' CPUs, or 0 if the mask is not our doing."""
+        plan = self.plan
+        if not (plan and hasattr(os, "sched_getaffinity")):
+            return 0
+        is_ours = sorted(os.sched_getaffinity(0)) in (
+            plan.slice.cpus,
+            plan.slice.training,
+            plan.tuned,
+        )
+        return plan.usable_cpus if is_ours else 0
 
     def set(
         self,
@@ -158,7 +179,13 @@ class Runtime:
         if self.plan is None or role == self.role:
             return
         self.role, self.overrides.is_worker = role, role[0] != RANK
-        if role[0] == RANK:
+        if not self.plan.base:  # the hook cannot tell an export's workers from its trainers
+            kmp.stop_ours(os.environ, self.plan.binding)
+        if role[0] == RANK and not self.plan.base:
+            from .exported import take_ranks_part
+
+            take_ranks_part(self, Launch("LOCAL_RANK", *role[1:]))
+        elif role[0] == RANK:
             from .plans import plan_anew
 
             plan_anew(self, Launch("LOCAL_RANK", *role[1:]))
@@ -177,7 +204,11 @@ class Runtime:
         plan = self.plan
         if plan and "threads" not in plan.options and hasattr(os, "sched_getaffinity"):
             mask = sorted(os.sched_getaffinity(0))
-            if len(mask) < plan.threads and not plan.made_mask(mask):
+            if len(mask) == plan.shells_cpus:
+                return
+            if plan.threads <= len(mask) < plan.total:  # an export's, which its workers divide
+                self.plan = plan.changed(total=len(mask))
+            elif len(mask) < plan.threads and not plan.made_mask(mask):
                 from ..libraries.openmp import binding_runtimes
 
                 if not (len(mask) == 1 and kmp.binds(os.environ) and binding_runtimes()):

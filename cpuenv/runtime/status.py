@@ -29,7 +29,7 @@ def share_of(runtime: Runtime) -> int:
     if not (plan := runtime.plan):
         return 0
     is_tuned = runtime.tuned or (plan.adapts and not plan.share)
-    return max(plan.threads, plan.most if is_tuned else 0)
+    return max(plan.threads, runtime.tuned, plan.most if is_tuned else 0)
 
 
 def mask_problems(plan: Handoff | None, cpus: list[int]) -> list[str]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from ..errors import say
 from ..hints import Any, Runtime
-from ..libraries.patching import STEPS
-from ..policy.handoff import RATE_FILE
+from ..libraries.patching import STEPS, TUNING
+from ..policy.handoff import RATE_FILE, hook_is_on
 
 FIRST_PID = "_CPUENV_FIRST_PID"  # the one process of a job that says so if it sees no step
 
@@ -17,6 +16,17 @@ class TunerStarter:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.is_for_watch = runtime, False
         self.tuner: Any = None
+        self.is_fixed = False
+
+    def fix_count(self, why: str) -> None:
+        """Stay on the best count so far, for good."""
+        plan = self.runtime.plan
+        if not self.is_fixed and (self.is_for_watch or (plan and plan.adapts and not plan.share)):
+            self.is_fixed = True
+            if self.tuner:
+                self.tuner.stop_at_best()
+            if not (plan and plan.rank):
+                say(f"nothing more to tune: {why}. `cpuenv tune` compares counts in separate runs")
 
     def restart(self) -> None:
         if self.tuner:
@@ -26,22 +36,21 @@ class TunerStarter:
     def after_step(self, seconds: float) -> None:
         if self.tuner:
             self.tuner.after_step(seconds)
-        else:  # by now the loop has loaded the libraries that it uses
+        elif not self.is_fixed:  # by now the loop has loaded the libraries that it uses
             from .tuner import Tuner
 
             self.tuner = Tuner(self.runtime, self.is_for_watch)
 
     def pause(self, is_exit: bool) -> None:
-        plan = self.runtime.plan
+        plan, is_first = self.runtime.plan, os.environ.get(FIRST_PID) == str(os.getpid())
+        expects_steps = not (self.is_for_watch or self.is_fixed or self.runtime.has_ranks)
         if self.tuner:
             self.tuner.pause()
-        elif is_exit and os.environ.get(FIRST_PID) == str(os.getpid()) and not self.is_for_watch:
-            starts_ranks = self.runtime.has_ranks or "torch.distributed.run" in sys.modules
-            if plan and plan.adapts and not plan.rank and not starts_ranks:
-                say(
-                    f"--threads auto saw no steps in this process, so it kept {plan.threads}:"
-                    " `for batch in cpuenv.watch(batches)` shows it any loop's"
-                )
+        elif is_exit and is_first and expects_steps and plan and plan.adapts and not plan.rank:
+            say(
+                f"--threads auto saw no steps in this process, so it kept {plan.threads}:"
+                " `for batch in cpuenv.watch(batches)` shows it any loop's"
+            )
 
 
 def start_tuning(runtime: Runtime, is_for_watch: bool = False) -> None:
@@ -54,3 +63,5 @@ def start_tuning(runtime: Runtime, is_for_watch: bool = False) -> None:
     elif not starter.is_for_watch:
         starter.restart()
         starter.is_for_watch = True
+    if hook_is_on(os.environ):
+        runtime.imports.enable(TUNING)

@@ -13,11 +13,14 @@ from ..job.environment import most_threads, slice_of
 from ..job.setup import resolve
 from ..libraries.pools import known_pools
 from ..policy.allotment import TUNER, Allotment
+from ..policy.counts import fair_share
 from ..policy.handoff import APPLY, OPENMP
 from ..policy.places import Placement, Places
+from ..policy.request import Request, from_text
 from ..system import procfs
 from ..system.loads import Loads
 from ..text import counted, whole_number
+from ..topology.cgroups import read_quota
 from ..topology.detect import read_machine
 from ..topology.root import LiveRoot
 from .lockstep import Lockstep
@@ -47,11 +50,11 @@ class Tuner:
             return
         self.machine = read_machine(LiveRoot())
         self.cpus = self.machine.allowed
-        if plan:
+        if plan and plan.base:
             self.most = plan.share or plan.most or plan.threads
         else:
             setup = resolve({"malloc": "system", "cpu0": "use"}, APPLY)
-            self.most = most_threads(setup)
+            self.most = min(most_threads(setup), plan.threads if plan else sys.maxsize)
             self.cpus = slice_of(setup, setup.plan.rank).training
         self.most, self.mask = min(self.most, len(self.cpus)), procfs.mask_of(0)
         if is_for_watch:  # it starts from whatever the job has set so far
@@ -80,7 +83,8 @@ class Tuner:
             return "the job sets its own thread count"
         if not sizes:
             return "no thread pool is loaded that can be resized"
-        return "there is room for only one thread" if max(self.most, *sizes.values()) == 1 else None
+        room = len(self.cpus) if self.machine.quota else self.most  # a quota may grow
+        return "there is room for only one thread" if max(room, *sizes.values()) == 1 else None
 
     def after_step(self, seconds: float) -> None:
         if self.is_stopped:
@@ -126,8 +130,25 @@ class Tuner:
             self.place(self.search.first)
         self.is_stopped, self.runtime.tuned = True, 0
 
+    def stop_at_best(self) -> None:
+        if not self.is_stopped and self.pid == os.getpid() and not self.is_overruled():
+            self.place(self.search.best)
+        self.is_stopped = True
+
+    def follow_quota(self) -> None:
+        """A container's limit can be resized while it runs."""
+        plan, quota = self.plan, read_quota(LiveRoot())
+        if quota != self.machine.quota and not (plan and plan.share):
+            self.machine = self.machine._replace(quota=quota)
+            request = Request(**from_text(plan.options if plan else {}))
+            share = fair_share(self.machine, request, (plan and plan.base) or self.cpus)
+            self.most = max(1, min(len(self.cpus), share - request.loaders))
+            self.search = type(self.search)(self.places, self.places().start)
+
     def look_around(self) -> None:
-        started, loads, search = time.thread_time(), self.loads, self.search
+        started = time.thread_time()
+        self.follow_quota()
+        loads, search = self.loads, self.search
         loads.look(self.placed.cpus)
         now = time.monotonic()
         self.look_at = now + max(LOOK_SECONDS, PAUSE_PER_COST * (time.thread_time() - started))

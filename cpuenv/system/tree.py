@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 
 import psutil
 
@@ -42,3 +43,13 @@ class ProcessTree:
             self.parents.update({pid: fresh.pop(pid) for pid in joining})
         self.strangers.update(fresh)
         return self.parents
+
+
+def proportional_bytes(pids: Iterable[int]) -> int:
+    """Their memory in all. A page that several processes share counts once."""
+    total = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            memory = psutil.Process(pid).memory_full_info()
+            total += getattr(memory, "pss", memory.rss)
+    return total

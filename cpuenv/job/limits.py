@@ -1,0 +1,31 @@
+"""Read this process's limits on processes, memory and open files."""
+
+from __future__ import annotations
+
+import os
+
+from ..policy.limits import Limits
+from ..system import procfs
+from ..text import whole_number
+from ..topology.cgroups import group_folders
+from ..topology.root import Root
+
+NAME_WIDTH = 26  # of the first column of /proc/self/limits
+
+
+def read_limits(root: Root) -> Limits:
+    rows = procfs.read("self", "limits").decode().splitlines()
+    soft = {row[:NAME_WIDTH].strip(): whole_number(row[NAME_WIDTH:].split()[0]) for row in rows}
+    tasks = {}
+    if (most := soft.get("Max processes")) and os.getuid():  # it does not hold for root
+        tasks["ulimit -u"] = most
+    for folder in group_folders(root, "pids"):
+        if most := whole_number(root.text(f"{folder}/pids.max")):
+            room = most - (whole_number(root.text(f"{folder}/pids.current")) or 1) + 1
+            tasks[f"the cgroup's pids.max of {most}"] = room
+    return Limits(
+        stack_bytes=soft.get("Max stack size"),
+        address_bytes=soft.get("Max address space"),
+        files=soft.get("Max open files"),
+        tasks=tasks,
+    )

@@ -1,0 +1,56 @@
+"""Give freed memory back to the kernel, where cpuenv has told glibc to keep it.
+
+Keeping it speeds up a loop that allocates the same again. A worker that has finished only hoards.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from ..hints import Callable
+from ..policy.allocator import ADDED, OLD_VARIABLES, entries
+from . import mallopt, procfs
+
+# Bytes that may be gained before a trim: while more work is waiting, and when none is.
+BUSY_GROWTH, IDLE_GROWTH = 64 << 20, 16 << 20
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 1.0
+
+
+def keeps_freed_memory() -> bool:
+    variable = OLD_VARIABLES["trim_threshold"]
+    is_overruled = variable in os.environ and variable not in entries(os.environ, ADDED)
+    return "trim_threshold" in mallopt.planned_settings(os.environ) and not is_overruled
+
+
+def keep_little() -> None:
+    """For a worker that has no tasks, so that nothing shows when it has finished."""
+    if keeps_freed_memory():
+        mallopt.set_parameters(["trim_threshold"], {"trim_threshold": IDLE_GROWTH})
+
+
+def resident_bytes() -> int:
+    pages = procfs.read("self", "statm").split()
+    return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGESIZE") if pages else 0
+
+
+class Trimmer:
+    def __init__(self) -> None:
+        self.size = resident_bytes()
+        self.looked = self.trimmed = time.monotonic()
+
+    def trim(self) -> None:
+        if keeps_freed_memory():
+            import ctypes
+
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(IDLE_GROWTH // 2))
+        self.size, self.trimmed = resident_bytes(), time.monotonic()
+
+    def after_work(self, has_more: Callable[[], bool] = bool) -> None:
+        if (now := time.monotonic()) > self.looked + SHORTEST_PAUSE:  # or little can have grown
+            growth = resident_bytes() - self.size
+            # What was in use at the last trim may have been freed since, without any growth.
+            is_due = growth > IDLE_GROWTH or now > self.trimmed + LONGEST_PAUSE
+            if growth > BUSY_GROWTH or (is_due and not has_more()):
+                self.trim()
+            self.looked = time.monotonic()

@@ -1,0 +1,78 @@
+"""Workers that use memory and then idle. Usage: KIND START_METHOD. Prints the tree's MiB."""
+
+import multiprocessing
+import os
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy
+
+WORKERS = 4
+
+
+def use_memory(_=None):
+    arrays = [numpy.ones(500_000) for _ in range(75)]
+    time.sleep(0.1)  # so that each task goes to another worker
+    return len(arrays)
+
+
+def use_memory_and_idle(done):
+    use_memory()
+    done.release()
+    time.sleep(600)
+
+
+def faults_of_a_loop():
+    use_memory()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(5):
+        use_memory()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+
+class Samples:
+    def __len__(self):
+        return WORKERS
+
+    __getitem__ = staticmethod(use_memory)
+
+
+def start(kind, context):
+    if kind == "pool":
+        workers = context.Pool(WORKERS)
+        workers.map(use_memory, range(WORKERS), 1)
+    elif kind == "executor":
+        workers = ProcessPoolExecutor(WORKERS, context)
+        list(workers.map(use_memory, range(WORKERS)))
+    elif kind == "joblib":
+        from joblib import Parallel, delayed
+
+        workers = Parallel(WORKERS)(delayed(use_memory)() for _ in range(WORKERS))
+    elif kind == "loader":
+        from torch.utils.data import DataLoader
+
+        workers = DataLoader(Samples(), num_workers=WORKERS, persistent_workers=True)
+        list(workers)
+    else:
+        workers = context.Semaphore(0)
+        for _ in range(WORKERS):
+            context.Process(target=use_memory_and_idle, args=[workers], daemon=True).start()
+            workers.acquire()
+    return workers
+
+
+if __name__ == "__main__":
+    from cpuenv.system.tree import ProcessTree, proportional_bytes
+
+    kind, context = sys.argv[1], multiprocessing.get_context(sys.argv[2])
+    if kind == "training":
+        with context.Pool(1) as pool:
+            print(pool.apply(faults_of_a_loop))
+    else:
+        running, sizes = start(kind, context), []
+        while len(sizes) < 10 or sizes[-1] < sizes[-10] - 4:
+            time.sleep(0.1)
+            sizes.append(proportional_bytes(ProcessTree(os.getpid()).refresh()) >> 20)
+        print(sizes[-1])
