@@ -35,7 +35,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 # make bench PART="--situations '2 trainers' --workloads mlp" prints that part, and keeps the docs.
-bench: $(VENV)/.frameworks
+bench: $(VENV)/.bench
 	$(BIN)/python scripts/bench/compare.py build/bench.jsonl $(PART)
 	$(BIN)/python scripts/bench/report.py build/bench.jsonl $(if $(PART),,docs)
 
@@ -63,4 +63,8 @@ $(VENV)/.dev: $(VENV)/.example
 # Compiling all of these takes minutes, and the tests import only a small part.
 $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[frameworks]'
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.frameworks
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@

@@ -71,6 +71,7 @@ def apply(
     bind: str | None = None,
     malloc: str | None = None,
     wait: str | None = None,
+    claim: bool = False,
 ) -> AppliedPlan:
     """Pin this process, set its variables and resize its loaded thread pools.
 
@@ -81,7 +82,7 @@ def apply(
     given = dict(locals())
     from .runtime.apply import apply_here
 
-    applied, troubles = apply_here(given)
+    applied, troubles = apply_here(given, given.pop("claim"))
     for trouble in troubles:
         import warnings
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
     from .libraries.library import Library, Pool
     from .policy.variables import Variables
+    from .runtime.monitor import Monitor
     from .runtime.runtime import Runtime
     from .steps.counter import Counter
 
@@ -24,4 +25,4 @@ if TYPE_CHECKING:
 else:
     Any = Callable = Collection = Generator = Iterable = Mapping = MutableMapping = object
     Changes = Final = Maker = Patch = Role = object
-    Counter = Library = Pool = Runtime = Variables = object
+    Counter = Library = Monitor = Pool = Runtime = Variables = object

@@ -19,8 +19,8 @@ from support import (
     trained_on,
 )
 
+from cpuenv.job.claim import offers
 from cpuenv.job.setup import resolve
-from cpuenv.launcher.claim import offers
 
 pytestmark = needs_two_cpus
 CLAIM = [CPUENV, "run", "-q", "--claim"]
@@ -74,7 +74,7 @@ def test_waits_says_for_whom_and_starts_when_the_holder_dies(start):
 def test_claims_hold_between_users(start):
     code = """if True:
         import os, sys
-        from cpuenv.launcher.claim import Locks
+        from cpuenv.job.claim import Locks
         os.setuid(65534)
         print(Locks(0).take([int(sys.argv[1])]), flush=True)
         input()
@@ -144,3 +144,22 @@ def test_two_torchrun_nodes_in_network_namespaces(start, request):
         )
     out = "".join(node.communicate(timeout=200)[0] for node in nodes)
     assert sorted(trained_on(out)) == show("--trainers", "2")["plan"]["slices"]
+
+
+@needs_two_cpus
+def test_apply_claims_again_without_dividing_and_gives_up_its_claim_on_leaving():
+    code = f"""
+        import os, subprocess, cpuenv
+        def other():
+            words = [{CPUENV!r}, "run", "--trainers", "2", "--claim", "--", "true"]
+            words = ["taskset", "-c", ",".join(map(str, mask)), *words]
+            return subprocess.run(words, env=clean, capture_output=True, text=True).stderr
+        clean, mask = dict(os.environ), os.sched_getaffinity(0)
+        first = cpuenv.apply(trainers=2, claim=True)
+        with cpuenv.apply(trainers=2, claim=True) as again:
+            assert again == first and os.sched_getaffinity(0) == set(first.cpus) < mask
+            while_held = other()
+        assert os.sched_getaffinity(0) == mask and dict(os.environ) == clean
+        assert other() != while_held
+    """
+    python(code, under=["taskset", "-c", f"{MASK[0]},{MASK[1]}"])

@@ -131,3 +131,14 @@ def test_no_huge_pages_if_the_job_wants_none(where):
 def test_deepspeeds_own_binding_gets_no_kmp_affinity():
     code = "import os; assert 'KMP_AFFINITY' not in os.environ"
     cpuenv("run", sys.executable, "-c", code, "--bind_cores_to_rank")
+
+
+def test_a_new_variable_is_the_jobs_even_at_a_count_that_ours_once_had():
+    code = """
+        import os, subprocess
+        ours, os.environ["OMP_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"], "400"
+        subprocess.run("true")
+        os.environ.update(OMP_NUM_THREADS=ours, OPENBLAS_NUM_THREADS="400")
+        subprocess.run(["printenv", "OPENBLAS_NUM_THREADS"])
+    """
+    assert python(code, under=[CPUENV, "run", "-q"]).stdout == "400\n"

@@ -93,7 +93,7 @@ def test_kmp_affinity_has_one_owner():
 
 
 def test_every_option_is_a_keyword_and_is_in_the_manual():
-    assert set(inspect.signature(cpuenv.apply).parameters) == set(OPTIONS)
+    assert set(inspect.signature(cpuenv.apply).parameters) == {*OPTIONS, "claim"}
     assert set(inspect.signature(cpuenv.plan).parameters) == {*OPTIONS, "sysroot"}
     manual = (PROJECT / "docs/commands.md").read_text()
     assert [name for name in OPTIONS if f"| `--{name} " not in manual] == []

@@ -289,8 +289,10 @@ def test_auto_follows_a_resized_quota_and_check_says_that_a_fixed_count_does_not
     job = f"python {JOBS}/resized.py"
     out = boot(
         {
-            "auto": start + in_cgroup("a", cpu_max="100000") + f"cpuenv run --threads auto {job} a",
-            "fixed": in_cgroup("b", cpu_max="100000") + f"cpuenv check -q {job} b",
+            "auto": start
+            + in_cgroup("a", cpu_max="100000")
+            + f"cpuenv run --threads auto {job} a 2000",
+            "fixed": in_cgroup("b", cpu_max="100000") + f"cpuenv check -q {job} b 40",
         }
     )
     assert "counts 1 4" in out["auto"]

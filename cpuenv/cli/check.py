@@ -8,6 +8,7 @@ import click
 from ..errors import Failure, say
 from ..topology.cgroups import read_quota
 from ..topology.root import LiveRoot
+from .layout import wrapped
 from .options import (
     TAKES_A_COMMAND,
     Seconds,
@@ -54,6 +55,7 @@ def check(
     Exit status: 0 if the plan held, 1 if not, 2 if the command failed or nothing could be seen.
     """
     from ..doctor.breaches import assign_roles, breaches
+    from ..doctor.crowds import crowd_remarks
     from ..doctor.tracking import track_processes
     from ..system.tree import require_process
     from . import process_table as drawing
@@ -78,7 +80,8 @@ def check(
         click.echo(json.dumps(drawing.as_json(members, problems, tracked.status)))
     elif members:
         verdict = drawing.draw_problems(problems) if problems else ["The plan held."] * (not doubt)
-        click.echo("\n".join(["", *drawing.draw_table(members), "", *verdict]))
+        notes = (wrapped(text, "note: ") for text in crowd_remarks(tracked.reported.values()))
+        click.echo("\n".join(["", *drawing.draw_table(members), "", *notes, *verdict]))
     if setup and not setup.request.adapts and read_quota(LiveRoot()) != setup.machine.quota:
         say("the CPU quota has changed, which a fixed count does not follow: --threads auto does")
     if doubt:

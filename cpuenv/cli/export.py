@@ -65,7 +65,7 @@ def export(
             say("CPUENV_OFF is set, so nothing is exported")
     else:
         setup = resolve(given, EXPORT, sysroot=sysroot, program=usual_python())
-        changes = shell_code.export_changes(setup, os.environ)
+        changes = shell_code.export_changes(setup._replace(is_quiet=quiet), os.environ)
         if not quiet:
             write_summary(setup, os.environ, pins=False)
         warn_of_lost_settings(setup, os.environ)

@@ -25,6 +25,7 @@ def as_json(members: list[Member], problems: list[str], status: int) -> dict[str
             "version": VERSION,
             **{name: getattr(each.seen, name) for name in ("pid", "rank", "cpus", "pools")},
             **dict(zip(("steps_per_second", "data_wait"), rates(each))),
+            "crowded": each.seen.crowded,
             "problems": each.seen.problems,
             "role": each.role,
         }

@@ -81,9 +81,9 @@ def prepare(
     else:
         setup = resolve(given, program=program)
     if claim:
-        from ..launcher import claim as claims
+        from ..job import claim as claims
 
-        setup = claims.claim(setup, tell=say)
+        setup = claims.claim(setup, tell=say)[0]
     if not quiet:
         obstacle = hook_obstacle(program, command)
         write_summary(setup, os.environ, has_hook=not obstacle)
@@ -100,4 +100,6 @@ def prepare(
                 " if you start trainers by hand, add --rank or --claim"
             )
     warn_of_lost_settings(setup, os.environ)
-    return Job(setup, program, command, setup.plan.trainers if spawn else 0)
+    return Job(
+        setup._replace(is_quiet=quiet), program, command, setup.plan.trainers if spawn else 0
+    )

@@ -16,6 +16,7 @@ from ..launcher.start import Job
 from ..policy.handoff import DIAGNOSING
 from ..system.tree import is_alive, require_process
 from ..text import counted
+from .crowds import window_remarks
 from .inside import Reports
 from .sampler import Sampler
 from .samples import Inside, Window
@@ -98,6 +99,7 @@ def training_window(sampler: Sampler, inside: dict[int, Inside]) -> tuple[Window
 
 def blind_spots(window: Window) -> list[str]:
     remarks = [] if window.working else ["the job was idle: it waits for something outside itself"]
+    remarks += window_remarks(window)
     if hidden := sum(p.settings is None and bool(p.command) for p in window.processes.values()):
         remarks.append(
             f"this report is partial: the variables of {counted(hidden, 'process')} are unknown."

@@ -82,6 +82,12 @@ class Inside:
     last: float | None = None
     """With `began`, when its steps were."""
     loader_workers: int | None = None
+    age: float = 0.0
+    crowded: float | None = None
+    jobs: int = 0
+    """How many jobs like it made that crowd, if it has watched for one."""
+    spin_trouble: str = ""
+    """Why its threads cannot stop spinning in a crowd."""
     shared_bytes: int = 0
     """What its loader's batches need in /dev/shm."""
 

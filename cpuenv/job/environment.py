@@ -75,6 +75,9 @@ def handoff_for(setup: Setup, binding: str) -> Handoff:
             **handoff.option_fields(as_text(options)),
             "maker": inherited.maker if inherited and is_same else setup.maker,
             "owner": os.getpid(),
+            "job": (inherited and inherited.job) or setup.job,
+            "quiet": "1"
+            * bool(setup.is_quiet or (inherited and inherited.job and inherited.is_quiet)),
             "claimer": setup.claimer or "",
             "threads": setup.plan.threads,
             "share": setup.options.get("share", ""),

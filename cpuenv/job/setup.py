@@ -53,6 +53,9 @@ class Setup(Record):
     continues: bool = False
     claimer: int = 0
     """The pid that has claimed these CPUs, if any."""
+    job: int = 0
+    """The pid that planned, which under --spawn is not the trainer's."""
+    is_quiet: bool = False
 
     @property
     def request(self) -> Request:
@@ -151,6 +154,7 @@ def resolve(
         plan=plan._replace(notes=notes.texts(), warnings=notes.of(WARNING)),
         notes=notes,
         maker=maker,
+        job=os.getpid(),
         place=place,
         launch=",".join(filter(None, marks)),
         inherited=inherited,
@@ -159,7 +163,9 @@ def resolve(
     )
 
 
-def resolve_group(given: Mapping[str, object], flag: str, program: Program) -> Setup:
+def resolve_group(
+    given: Mapping[str, object], flag: str, program: Program | None, **how: Any
+) -> Setup:
     """Plan for --spawn or --claim. As a rank of some outer launcher, divide that rank's slice."""
     options = gather_options(given, os.environ)
     if "rank" in options:
@@ -170,14 +176,16 @@ def resolve_group(given: Mapping[str, object], flag: str, program: Program) -> S
     outer_launch = flag == "--spawn" and find_launch(os.environ) is not None
     if outer_launch or read_handoff(os.environ):
         inner_only = "trainers", "threads", "loaders"
-        held = resolve(options, use_launcher=outer_launch, program=program, ignore=inner_only)
+        held = resolve(
+            options, use_launcher=outer_launch, program=program, ignore=inner_only, **how
+        )
         if held.plan.rank is not None and held.plan.trainers > 1:
             inner = without_placement(held.options)
             inner.update({name: value for name, value in options.items() if name != "cpus"})
             if held.machine.quota or "grant" in held.options:
                 inner["ceiling"] = held.plan.threads
             return held.within(held.plan.slices[held.plan.rank], inner)
-    return resolve(options, use_launcher=False, program=program, claims=flag == "--claim")
+    return resolve(options, use_launcher=False, program=program, claims=flag != "--spawn", **how)
 
 
 def with_memory_note(setup: Setup) -> Setup:

@@ -86,6 +86,7 @@ def export_changes(setup: Setup, environ: Mapping[str, str]) -> dict[str, str | 
                 "maker": EXPORT,
                 "threads": setup.plan.threads,
                 "place": setup.place,
+                "quiet": "1" * setup.is_quiet,
                 "shell": len(procfs.mask_of(0)),
                 "binding": setup.plan.env[kmp.VARIABLE],
             }

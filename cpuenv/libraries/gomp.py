@@ -1,4 +1,4 @@
-"""GNU's OpenMP after a fork: a thread that has run a team waits for workers that are gone."""
+"""What GNU's OpenMP has no call for: whether it would hang after a fork, and how long it spins."""
 
 from __future__ import annotations
 
@@ -7,15 +7,21 @@ import os
 
 from ..errors import tolerate
 from ..hints import Iterable
+from ..system import procfs
 from ..system.elf import read_binary
 from .openmp import open_loaded, run_empty_team
 
 TLS_MODULE, TLS_DATA = 9, 10  # requests of dlinfo
 HANG_SECONDS = 0.3
+# Its defaults: the turns that an idle thread spins, and those once it has more threads than CPUs.
+USUAL_SPIN, THROTTLED_SPIN = 300_000, 100
+CROWDED_SPIN = 0  # even 300 turns cost a crowd more than they saved
 
 
 def has_run_a_team(path: str) -> bool:
     """Whether the calling thread has, in this process or before the fork that made it.
+
+    After a fork, such a thread waits for workers that are gone.
 
     No call tells. But the thread's record in libgomp is all zeros until then, apart from one
     pointer to its settings. Where that cannot be read, say yes, which is safe.
@@ -52,3 +58,27 @@ def team_would_hang(paths: Iterable[str]) -> bool:
         finally:
             os._exit(0)
     return os.waitpid(trial, 0)[1] != 0
+
+
+class SpinCount:
+    """One copy's `gomp_spin_count_var`, which its threads read each time that they wait."""
+
+    def __init__(self, path: str, address: int) -> None:
+        self.library = open_loaded(path)  # so that it is never unloaded
+        self.word = ctypes.c_uint64.from_address(address)
+
+    def set(self, may_spin: bool) -> None:
+        self.word.value = USUAL_SPIN if may_spin else CROWDED_SPIN
+
+
+def find_spin_count(path: str) -> SpinCount | None:
+    """It has no symbol. Trust only the one word of its value, with the throttled count nearby."""
+    lines = procfs.read("self", "maps").splitlines()
+    own = [n for n, line in enumerate(lines) if line.endswith(os.fsencode(path))]
+    found = []
+    for line in (lines[n] for n in own if lines[n].split()[1] == b"rw-p"):
+        start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
+        words = list((ctypes.c_uint64 * ((end - start) // 8)).from_address(start))
+        for n in (n for n, word in enumerate(words) if word == USUAL_SPIN):
+            found.append(start + 8 * n if THROTTLED_SPIN in words[max(0, n - 8) : n + 9] else 0)
+    return SpinCount(path, found[0]) if len(found) == 1 and found[0] else None

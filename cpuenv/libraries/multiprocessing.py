@@ -33,6 +33,7 @@ class Multiprocessing(Library):
                 trimmer.after_work()
             if runtime.budget and (role := vars(process).get(ROLE) or self.find_role(process)):
                 runtime.has_ranks |= role[0] == RANK
+                runtime.has_loaders |= role[0] == LOADER
                 runtime.free_pools()  # found once here, and not in each forked child
                 vars(process)[ROLE] = STARTING[_thread.get_ident()] = role
                 try:
@@ -50,10 +51,12 @@ class Multiprocessing(Library):
                 self.size_each_task(process._args[0], role[2])
             elif role[:1] == (LOADER,):
                 trim_between_batches(process._args[2])
-            elif role[:1] != (RANK,):
+            elif role[:1] != (RANK,) and not runtime.monitor:  # which trims when it idles
                 heap.keep_little()
             yield None
             runtime.report()  # a forked child runs no exit handler
+            if runtime.monitor:
+                runtime.monitor.end()
 
     def find_role(self, process: Any) -> Role | None:
         """Every kind of pool hands a worker its queue of tasks first."""

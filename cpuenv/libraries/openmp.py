@@ -70,6 +70,13 @@ def open_loaded(path: str) -> ctypes.CDLL:
     return ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
 
 
+def needs_openmp(path: str) -> bool:
+    """Whether a loaded library, or one that it needs, is an OpenMP runtime."""
+    with tolerate(Exception):  # such as a Python without ctypes
+        return hasattr(open_loaded(path), "GOMP_barrier")
+    return False
+
+
 def has_started() -> bool:
     """Whether a loaded runtime of Intel's or LLVM's has probably read the mask already."""
     mark = f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"

@@ -14,9 +14,11 @@ REPORTING, DIAGNOSIS = "check", "doctor"
 
 # The class of each package that a job may import, so that the hook need not load them all.
 PACKAGES = {
+    "_pytest": "schedulers.Xdist",
     "accelerate": "frameworks.Accelerate",
     "catboost": "boosting.CatBoost",
     "concurrent": "futures.Futures",
+    "ctypes": "standard.Ctypes",
     "cv2": "resizable.OpenCV",
     "dask": "schedulers.Dask",
     "datasets": "frameworks.Datasets",

@@ -7,6 +7,7 @@ import os
 from ..hints import Any, Patch
 from ..policy.allotment import WORKER
 from ..system import heap, procfs
+from ..text import whole_number
 from .catalog import COUNT_VARIABLES
 from .library import Library, patches
 from .patching import around
@@ -87,7 +88,8 @@ class Ray(Library):
             if budget and context.worker.mode == module.ray.WORKER_MODE:
                 cpus = int(context.get_assigned_resources().get("CPU", 1))
                 self.runtime.take_share(max(1, min(cpus, budget)), WORKER)
-                heap.keep_little()
+                if not self.runtime.monitor:
+                    heap.keep_little()
 
 
 class Optuna(Library):
@@ -107,3 +109,25 @@ class Optuna(Library):
                 with ThreadGroup(self.runtime) as group:
                     trial = group.with_share(func, self.runtime.share(threads, n_trials))
                     yield (study, trial, n_trials, timeout, n_jobs, *rest), more
+
+
+class Xdist(Library):
+    """A worker of pytest-xdist sets its variables after it has started, and then configures."""
+
+    name = "xdist"
+
+    @patches("_pytest.config")
+    def size_workers(self, module: Any) -> None:
+        has_share = False
+
+        def take_share(*_: Any, **__: Any) -> None:
+            nonlocal has_share
+            workers = whole_number(os.environ.get("PYTEST_XDIST_WORKER_COUNT"))
+            run = "PYTEST_XDIST_TESTRUNUID"  # a worker's children inherit both
+            is_worker = os.environ.get(run) != procfs.environment_at_exec("self").get(run)
+            if workers and is_worker and not has_share and self.runtime.budget:
+                has_share = True
+                self.runtime.take_share(self.runtime.share(workers), WORKER)
+
+        around(module, "get_config")(take_share)
+        take_share()  # for apply() in a conftest.py

@@ -35,3 +35,15 @@ class Inspect(Library):
     @patches("inspect")
     def give_our_wrappers_signatures(self, module: Any) -> None:
         add_signatures(module)
+
+
+class Ctypes(Library):
+    name = "ctypes"
+
+    @patches("ctypes")
+    def see_libgomp_load(self, module: Any) -> None:
+        @around(module.CDLL, "__init__")
+        def load(library: Any, name: Any, mode: int = 0, *_: Any, **__: Any) -> Patch:
+            if name and not mode & getattr(os, "RTLD_NOLOAD", 0):  # as our own calls have
+                yield None
+                self.runtime.look_for_libgomp(name)

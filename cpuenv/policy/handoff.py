@@ -51,6 +51,8 @@ class Handoff:
         self.rank = int(text["-rank"]) if "-rank" in text else None
         self.maker = text["maker"]
         self.owner = int(text.get("owner", 0))  # the trainer's pid, as opposed to its children's
+        self.job = int(text.get("job", 0))  # the pid that made the job's first plan
+        self.is_quiet = "quiet" in text
         self.claimer = int(text.get("claimer", 0))
         self.threads = int(text.get("threads", 1))  # this process's budget
         self.share = int(text.get("share", 0))  # the same, if it is not the plan's count

@@ -36,3 +36,8 @@ def wait_variables(
     notes.add(f"idle threads {policy}{why}", SURPRISE)
     env = {**POLICIES[policy], SET_BY_US: policy}
     return env, [name for name in ours + users if name not in env]
+
+
+def is_left_to_us(environ: Mapping[str, str]) -> bool:
+    """Whether neither --wait nor the user has said how OpenMP's threads wait."""
+    return not any(name in environ for name in VARIABLES if not name.startswith("OPENBLAS"))

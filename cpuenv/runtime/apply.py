@@ -6,14 +6,15 @@ import os
 import sys
 
 from ..cpulist import name_cpus
+from ..errors import say
 from ..hints import Callable, Mapping
 from ..job.environment import inherited_node, slice_of
-from ..job.setup import Setup, resolve
+from ..job.setup import Setup, resolve, resolve_group
 from ..libraries import openmp, pools
 from ..policy import kmp
 from ..policy.allocator import ADDED, GLIBC_SETTINGS
 from ..policy.allotment import POOL, REQUEST, Allotment
-from ..policy.handoff import APPLY, is_switched_off
+from ..policy.handoff import APPLY, hook_is_on, is_switched_off
 from ..policy.plan import Plan
 from ..system import mallopt, procfs
 from ..system.masks import move_memory
@@ -59,21 +60,50 @@ def plan_here(given: Mapping[str, object], troubles: list[str]) -> Setup:
     return resolve(given, APPLY, mask=mask_before_binding(troubles))
 
 
-def apply_here(given: Mapping[str, object]) -> tuple[AppliedPlan, list[str]]:
+def apply_here(given: Mapping[str, object], claims: bool) -> tuple[AppliedPlan, list[str]]:
     """Return the plan, and warnings about what could not be done."""
     runtime = get_runtime()
     troubles: list[str] = []
     with runtime.lock:
-        setup = plan_here(given, troubles)
-        applied = AppliedPlan(**setup.plan._asdict())
         if is_switched_off(os.environ):
-            return applied, []
-        vars(applied)["_block"] = Block(put_in_force(runtime, setup, troubles))
+            return AppliedPlan(**plan_here(given, troubles).plan._asdict()), []
+        if claims:
+            setup, undo = claim_here(runtime, given, troubles)
+        else:
+            setup = plan_here(given, troubles)
+            undo = put_in_force(runtime, setup, troubles)
+        applied = AppliedPlan(**setup.plan._asdict())
+        vars(applied)["_block"] = Block(undo)
         runtime.has_asked = any(given.values())
         if runtime.role[:1] == (POOL,) and not runtime.has_asked:  # at the top of a spawned script
             runtime.set(Allotment(POOL, runtime.role[1]))
     runtime.report()
     return applied, setup.plan.warnings + troubles
+
+
+def claim_here(
+    runtime: Runtime, given: Mapping[str, object], troubles: list[str]
+) -> tuple[Setup, Callable[..., None]]:
+    """A cell that is run again gives up its earlier claim, and does not divide it."""
+    resolve_group(given, "claim", None, maker=APPLY)  # a bad option must change nothing
+    from ..job.claim import claim
+
+    if runtime.undo_claim:
+        runtime.undo_claim()
+    setup = resolve_group(given, "claim", None, maker=APPLY, mask=mask_before_binding(troubles))
+    setup, locks = claim(setup, say, troubles.append)
+    undo_plan = put_in_force(runtime, setup, troubles)
+
+    def undo(only_this_thread: bool = False) -> None:
+        if runtime.undo_claim is undo:
+            undo_plan(only_this_thread)
+            if not only_this_thread:
+                runtime.undo_claim = None
+                if locks:
+                    locks.release()
+
+    runtime.undo_claim = undo
+    return setup, undo
 
 
 def put_in_force(runtime: Runtime, setup: Setup, troubles: list[str]) -> Callable[..., None]:
@@ -91,6 +121,8 @@ def put_in_force(runtime: Runtime, setup: Setup, troubles: list[str]) -> Callabl
     undo_plan = adopt(runtime, setup, REQUEST, tell=troubles.append)
     troubles += [] if procfs.is_fork() else pools.missed(plan.threads)
     activate(runtime)
+    if hook_is_on(os.environ) and openmp.gnu_runtimes():
+        runtime.look_for_libgomp()
     tuned = mallopt.planned_settings(plan.env) if os.environ.get(ADDED) != added else []
     mallopt.set_parameters(tuned, GLIBC_SETTINGS)
 

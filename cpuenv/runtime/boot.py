@@ -8,7 +8,7 @@ import os
 import sys
 
 from ..errors import tolerate
-from ..hints import Any, Callable
+from ..hints import Any, Callable, Patch
 from ..libraries.patching import RUNNING, STEPS, around, replace
 from ..policy import kmp
 from ..policy.handoff import (
@@ -39,6 +39,8 @@ def start() -> None:
         if "libomp" in os.environ.get("LD_PRELOAD", ""):  # a wrapper hid LLVM's from `cpuenv run`
             kmp.stop_ours(os.environ, plan.binding)
         activate(runtime)
+        if "libgomp" in os.environ.get("LD_PRELOAD", ""):
+            runtime.look_for_libgomp()
     if REPORTS in os.environ:
         from .reports import start_reports
 
@@ -138,6 +140,12 @@ def add_hooks(runtime: Runtime) -> None:
         for name in filter(vars(os).get, ("fork", "forkpty")):
             replace(os, name, guarded(runtime, getattr(os, name)))
         around(os, "system")(runtime.starting_program)
+
+        @around(sys.modules["_frozen_importlib_external"].ExtensionFileLoader, "create_module")
+        def load_extension(loader: "Any", spec: "Any") -> "Patch":
+            if not runtime.monitor and "lib-dynload" not in loader.path:  # Python's own need none
+                yield None
+                runtime.look_for_libgomp(loader.path)
 
 
 def guarded(runtime: Runtime, original: "Callable[[], Any]") -> "Callable[[], Any]":

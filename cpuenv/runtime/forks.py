@@ -7,6 +7,7 @@ the job's signal handlers.
 from __future__ import annotations
 
 import os
+import sys
 
 from ..errors import tolerate
 from ..hints import Any, Callable
@@ -28,6 +29,8 @@ def fork_safely(runtime: Runtime, fork: Callable[[], Any], caller: Any) -> Any:
             kmp.resend(os.environ)
             if os.getpid() != guard.parent:
                 guard.in_child()
+            if runtime.monitor:
+                runtime.monitor.start()
 
 
 def call_as_if_from(caller: Any, function: Callable[[], Any]) -> Any:
@@ -48,6 +51,8 @@ class ForkGuard:
         self.would_hang = self.is_binding = False
 
     def before(self) -> None:
+        if self.runtime.monitor and sys.version_info >= (3, 12):  # which warns of a second thread
+            self.runtime.monitor.stop()
         if not (plan := self.runtime.plan):
             return
         self.mask, self.is_binding = procfs.mask_of(0), kmp.binds_for_us(os.environ, plan.binding)
@@ -66,6 +71,8 @@ class ForkGuard:
     def in_child(self) -> None:
         runtime = self.runtime
         runtime.begin_process()
+        if runtime.monitor:
+            runtime.monitor.begin_process()
         runtime.team_would_hang = self.would_hang
         if self.is_binding:
             kmp.replace(os.environ)

@@ -41,10 +41,11 @@ class Overrides:
                 self.chosen = {key: v for key, v in self.chosen.items() if key not in environ}
                 self.is_restoring = self.has_news = True
             elif isinstance(name, str) and (name.endswith("THREADS") or name in ALLOCATOR_SETTINGS):
-                # Only here does it show that the job has chosen the value that we had given.
+                # Only here does it show that the job has chosen a value that we had given.
                 # A trainer that does so with OpenMP's count has merely copied it.
                 is_copy = self.is_restoring or (name == OPENMP and not self.is_worker)
-                if value == (environ.get(name),) and not is_copy:
+                is_new = name not in environ and name != OPENMP and value != (environ.get(OPENMP),)
+                if value and (value[0] == environ.get(name) or is_new) and not is_copy:
                     self.chosen[name] = value[0]
                 yield None
                 self.has_news = True

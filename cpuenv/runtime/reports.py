@@ -12,6 +12,8 @@ import time
 from ..errors import tolerate
 from ..libraries.patching import DIAGNOSIS, REPORTING, STEPS
 from ..policy.handoff import DIAGNOSING, REPORTS, hook_is_on
+from ..system import procfs
+from .crowd_notice import jobs_in_crowd
 from .runtime import Runtime
 from .status import share_of, status
 
@@ -24,13 +26,16 @@ class Reporter:
         self.runtime, self.path, self.due = runtime, os.environ[REPORTS], 0.0
 
     def __call__(self, with_pools: bool = True, **more: object) -> None:
-        runtime, started = self.runtime, time.thread_time()
+        runtime, monitor, started = self.runtime, self.runtime.monitor, time.thread_time()
         with tolerate(Exception, "cannot report this process's status"):
             facts = {
                 **status(with_pools),
                 **{name: getattr(runtime.counter, name) for name in FROM_THE_COUNTER},
                 "at": time.monotonic(),
                 "share": share_of(runtime),
+                "age": procfs.age() or 0.0,
+                "jobs": jobs_in_crowd(runtime, monitor.crowding) if monitor else 0,
+                "spin_trouble": monitor.why_it_cannot_work() if monitor else "",
                 "parent": os.getppid(),
                 "kind": runtime.role[0] if runtime.role else "",
                 "plan": runtime.plan.changed(slices="").encode() if runtime.plan else "",

@@ -8,7 +8,7 @@ import os
 import sys
 
 from ..errors import tolerate, warn
-from ..hints import Any, Callable, Changes, Counter, Patch, Pool, Role
+from ..hints import Any, Callable, Changes, Counter, Monitor, Patch, Pool, Role
 from ..policy import kmp
 from ..policy.allotment import FORK, LOADER, POOL, RANK, REQUEST, THREAD, TUNER, WORKER, Allotment
 from ..policy.handoff import VARIABLE, Launch, read_handoff
@@ -26,6 +26,7 @@ class Runtime:
         self.overrides, self.imports = Overrides(), Imports(self)
         self.thread: Any = _thread._local()  # its `share`, while threads divide the budget
         self.steps: Counter | None = None
+        self.monitor: Monitor | None = None  # once libgomp has loaded
         self.reporter: Callable[..., None] | None = None  # under `check` and `doctor`
         self.team_would_hang: bool | None = None  # known only if we saw this process being forked
         self.exported: dict[str, str] | None = None  # the variables as the shell had them
@@ -36,9 +37,10 @@ class Runtime:
         """Start what a forked child does not inherit."""
         self.lock = _thread.RLock()
         self.role: Role = ()
+        self.undo_claim: Callable[[], None] | None = None  # of apply(claim=True)
         self.tuned = 0  # the count that the tuner has set
         self.thread_groups = 0  # how many groups of threads divide the budget now
-        self.has_ranks = False  # it has started ranks of its own
+        self.has_ranks = self.has_loaders = False  # it has started such processes
         self.has_asked = False  # the job has called for this count, so tasks do not change it
 
     @property
@@ -169,6 +171,17 @@ class Runtime:
             yield None
         finally:
             kmp.resend(os.environ)
+
+    def look_for_libgomp(self, library: "str | None" = None) -> None:
+        """Start the monitor, if this loaded library, or else any, has brought libgomp."""
+        if self.plan and not self.monitor and sys.platform == "linux":
+            with tolerate(Exception, "cannot watch for a crowd"):
+                from ..libraries.openmp import needs_openmp
+
+                if library is None or needs_openmp(library):
+                    from .monitor import start_monitor
+
+                    start_monitor(self)
 
     def take_share(self, threads: int, reason: str) -> None:
         if self.plan and threads != self.plan.threads and not self.has_asked:

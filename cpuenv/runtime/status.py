@@ -11,6 +11,7 @@ from ..libraries import pools
 from ..policy.handoff import Handoff
 from ..system import procfs
 from ..text import counted
+from .crowd_notice import crowded_share
 from .runtime import Runtime, get_runtime
 
 VERSION = 1
@@ -58,5 +59,6 @@ def status(with_pools: bool = True) -> dict[str, Any]:
         "pools": sizes,
         "steps_per_second": counter.steps / seconds if counter and seconds else None,
         "data_wait": counter.waiting / seconds if counter and seconds else None,
+        "crowded": crowded_share(runtime),
         "problems": mask_problems(plan, cpus) + pool_problems(share_of(runtime), cpus, sizes),
     }

@@ -41,11 +41,6 @@ class FirstLoader:
         return tunes or (site == cls.site and cls.length / 2 <= length <= cls.length * 2)
 
 
-def process_age() -> float | None:
-    stat = procfs.stat("self")
-    return time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started if stat else None
-
-
 class Pass:
     """One pass over a loader. It ends with the loader, or when the loop lets go of it."""
 
@@ -78,7 +73,7 @@ class Pass:
         now = time.perf_counter()
         if not self.steps:
             self.first_wait = now - self.started
-            self.start_up = process_age() if self.is_first else None
+            self.start_up = procfs.age() if self.is_first else None
             now = self.started = self.ended = time.perf_counter()
         self.arrived = now
         return batch

@@ -6,15 +6,15 @@ Keeping it speeds up a loop that allocates the same again. A worker that has fin
 from __future__ import annotations
 
 import os
-import time
 
 from ..hints import Callable
-from ..policy.allocator import ADDED, OLD_VARIABLES, entries
+from ..policy.allocator import ADDED, GLIBC_SETTINGS, OLD_VARIABLES, entries
 from . import mallopt, procfs
 
 # Bytes that may be gained before a trim: while more work is waiting, and when none is.
 BUSY_GROWTH, IDLE_GROWTH = 64 << 20, 16 << 20
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 1.0
+LOWERED: list[str] = []
 
 
 def keeps_freed_memory() -> bool:
@@ -26,7 +26,14 @@ def keeps_freed_memory() -> bool:
 def keep_little() -> None:
     """For a worker that has no tasks, so that nothing shows when it has finished."""
     if keeps_freed_memory():
-        mallopt.set_parameters(["trim_threshold"], {"trim_threshold": IDLE_GROWTH})
+        LOWERED.append("trim_threshold")
+        mallopt.set_parameters(LOWERED, {"trim_threshold": IDLE_GROWTH})
+
+
+def keep_all() -> None:
+    """Undo that, once something watches for the worker to idle."""
+    mallopt.set_parameters(LOWERED, GLIBC_SETTINGS)
+    LOWERED.clear()
 
 
 def resident_bytes() -> int:
@@ -37,20 +44,20 @@ def resident_bytes() -> int:
 class Trimmer:
     def __init__(self) -> None:
         self.size = resident_bytes()
-        self.looked = self.trimmed = time.monotonic()
+        self.looked = self.trimmed = procfs.now()
 
     def trim(self) -> None:
         if keeps_freed_memory():
             import ctypes
 
             ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(IDLE_GROWTH // 2))
-        self.size, self.trimmed = resident_bytes(), time.monotonic()
+        self.size, self.trimmed = resident_bytes(), procfs.now()
 
     def after_work(self, has_more: Callable[[], bool] = bool) -> None:
-        if (now := time.monotonic()) > self.looked + SHORTEST_PAUSE:  # or little can have grown
+        if (now := procfs.now()) > self.looked + SHORTEST_PAUSE:  # or little can have grown
             growth = resident_bytes() - self.size
             # What was in use at the last trim may have been freed since, without any growth.
             is_due = growth > IDLE_GROWTH or now > self.trimmed + LONGEST_PAUSE
             if growth > BUSY_GROWTH or (is_due and not has_more()):
                 self.trim()
-            self.looked = time.monotonic()
+            self.looked = procfs.now()

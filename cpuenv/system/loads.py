@@ -23,7 +23,7 @@ def queued_seconds() -> dict[int, float]:
     rows = (
         (tid, procfs.read(f"self/task/{tid}", "schedstat").split()) for tid in procfs.thread_ids()
     )
-    return {tid: int(row[1]) / 1e9 for tid, row in rows if row}
+    return {tid: int(row[1]) / 1e9 for tid, row in rows if row and row != [b"0"] * 3}
 
 
 class Loads:

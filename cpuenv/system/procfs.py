@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+import time
 from io import FileIO
 
 from ..errors import tolerate
@@ -32,6 +34,16 @@ def stat(process: int | str) -> Stat | None:
     front, _, back = read(process, "stat").rpartition(b")")  # the name may hold brackets itself
     fields = back.split()
     return Stat(os.fsdecode(front.partition(b"(")[2]), fields) if len(fields) > 36 else None
+
+
+def now() -> float:
+    """Seconds since the boot. Not time.monotonic, which jobs fake in their tests."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.monotonic()
+
+
+def age() -> float | None:
+    known = stat("self")
+    return now() - known.started if known else None
 
 
 def is_fork(process: int | str = "self") -> bool:

@@ -28,18 +28,22 @@ Result = dict[str, Any]
 class Team:
     """A rival's trainers, started once and idle between their turns."""
 
-    def __init__(self, links: list[socket.socket], scratch: Path) -> None:
-        self.links, self.scratch = links, scratch
+    def __init__(self, links: list[socket.socket], scratch: Path, situation: Situation) -> None:
+        self.links, self.scratch, self.situation = links, scratch, situation
 
-    def measure(self, workload: str, seconds: float) -> Result:
-        folder = tempfile.mkdtemp(dir=self.scratch)
-        order = {
-            "workload": workload,
-            "folder": folder,
-            "trainers": len(self.links),
-            "seconds": seconds,
-        }
+    def measure(self, workload: str, seconds: float, weighs: bool) -> Result:
+        folder, situation = tempfile.mkdtemp(dir=self.scratch), self.situation
         for link in self.links:
+            is_last = link is self.links[-1]
+            order = {
+                "workload": situation.neighbour if is_last and situation.neighbour else workload,
+                "folder": folder,
+                "trainers": len(self.links),
+                "seconds": seconds,
+                "is_late": is_last and situation.is_late,
+                "counts": not (is_last and situation.neighbour),
+                "weighs": weighs,
+            }
             link.sendall(json.dumps(order).encode() + b"\n")
         if any(link.recv(1) != b"." for link in self.links):
             raise SystemExit(f"{workload} failed:\n{(self.scratch / 'log').read_text()}")
@@ -49,28 +53,33 @@ class Team:
 
 
 @contextlib.contextmanager
-def started(rival: str, trainers: int, group: Path | None) -> Iterator[Team]:
+def started(rival: str, situation: Situation, group: Path | None) -> Iterator[Team]:
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         log = stack.enter_context(open(scratch / "log", "w"))
         server = stack.enter_context(socket.create_server(f"{scratch}/s", family=socket.AF_UNIX))
-        launchers = []
-        for words in rival_named(rival)(trainers, scratch):
-            command = [*inside(group), *words, TRAINER, f"{scratch}/s"]
-            launchers.append(
-                subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-            )
-            stack.callback(stop, launchers[-1])
         server.settimeout(0.2)
         links: list[socket.socket] = []
-        while len(links) < trainers:
-            if any(launcher.poll() is not None for launcher in launchers):
-                raise Unavailable("refuses")
-            with contextlib.suppress(TimeoutError):
-                links.append(stack.enter_context(server.accept()[0]))
-        for link in links:
-            link.settimeout(LONGEST_TURN)
-        yield Team(links, scratch)
+
+        def launch(commands: list[list[str]], trainers: int) -> None:
+            launchers, wanted = [], len(links) + trainers
+            for words in commands:
+                command = [*inside(group), *words, TRAINER, f"{scratch}/s"]
+                launchers.append(
+                    subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+                )
+                stack.callback(stop, launchers[-1])
+            while len(links) < wanted:
+                if any(launcher.poll() is not None for launcher in launchers):
+                    raise Unavailable("refuses")
+                with contextlib.suppress(TimeoutError):
+                    links.append(stack.enter_context(server.accept()[0]))
+                    links[-1].settimeout(LONGEST_TURN)
+
+        launch(rival_named(rival)(situation.trainers, scratch), situation.trainers)
+        if situation.neighbour:
+            launch([[sys.executable]], 1)
+        yield Team(links, scratch, situation)
 
 
 def stop(launcher: subprocess.Popen[bytes]) -> None:
@@ -91,9 +100,9 @@ def compare(title: str, situation: Situation, given: argparse.Namespace) -> Iter
             )
             return
         teams = {}
-        for rival in situation.rivals:
+        for rival in given.rivals or situation.rivals:
             try:
-                teams[rival] = stack.enter_context(started(rival, situation.trainers, group))
+                teams[rival] = stack.enter_context(started(rival, situation, group))
             except Unavailable as why:
                 yield {"rival": rival, "skipped": str(why)}
         workloads = given.workloads or situation.workloads
@@ -101,12 +110,12 @@ def compare(title: str, situation: Situation, given: argparse.Namespace) -> Iter
             print(f"{title}: round {round_ + 1} of {given.rounds}", file=sys.stderr, flush=True)
             for workload in workloads:
                 for rival in random.sample(list(teams), len(teams)):
-                    measured = teams[rival].measure(workload, given.seconds)
+                    measured = teams[rival].measure(workload, given.seconds, weighs=round_ == 0)
                     yield {"rival": rival, "workload": workload, "round": round_, **measured}
         if title == "2 trainers":
             for rival in teams.keys() & {DEFAULT}:
                 for workload in workloads:
-                    measured = teams[rival].measure(workload, given.seconds * LONG_RUN)
+                    measured = teams[rival].measure(workload, given.seconds * LONG_RUN, weighs=True)
                     yield {"rival": rival, "workload": workload, "long": True, **measured}
 
 
@@ -119,6 +128,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a measurement")
     parser.add_argument("--situations", nargs="+", choices=SITUATIONS, default=list(SITUATIONS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--rivals", nargs="+", help="in place of each situation's own")
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, to remove the cgroup
     given.output.parent.mkdir(parents=True, exist_ok=True)

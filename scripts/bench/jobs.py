@@ -76,6 +76,24 @@ def boosting() -> Step:
     return lambda: LGBMRegressor(n_estimators=10, verbose=-1).fit(data, data[:, 0] * data[:, 1])
 
 
+def xgboost() -> Step:
+    from xgboost import XGBRegressor
+
+    data = normal(10_000, 20)
+    return lambda: XGBRegressor(n_estimators=5).fit(data, data[:, 0] * data[:, 1])
+
+
+def agent() -> Step:
+    from stable_baselines3 import PPO
+
+    model = PPO("MlpPolicy", "CartPole-v1", n_steps=128, seed=0)
+    return lambda: model.learn(128)
+
+
+def burn() -> Step:
+    return lambda: sum(range(100_000))
+
+
 def search() -> Step:
     import optuna
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean, median
 from typing import Any
 
-from rivals import DEFAULT, NONE, RIVALS, SITUATIONS, TORCHRUN
+from rivals import DEFAULT, NONE, RIVALS, SITUATIONS, TORCHRUN, UNTOLD
 from scipy import stats
 
 NOT_AVERAGED = ("numpy", "sklearn")  # they would swamp the torch workloads beside them
@@ -19,7 +19,8 @@ Result = dict[str, Any]
 
 class Situation:
     def __init__(self, title: str, results: list[Result]) -> None:
-        self.title, self.rivals = title, SITUATIONS[title].rivals
+        self.title, named = title, dict.fromkeys(result["rival"] for result in results)
+        self.rivals = [r for r in dict.fromkeys([*SITUATIONS[title].rivals, *named]) if r in named]
         self.skipped = {r["rival"]: r["skipped"] for r in results if "skipped" in r}
         self.long = {(r["rival"], r["workload"]): r for r in results if "long" in r}
         self.runs: dict[tuple[str, str], list[Result]] = defaultdict(list)
@@ -30,7 +31,7 @@ class Situation:
         self.measured = [rival for rival in self.rivals if rival not in self.skipped]
 
     def typical(self, rival: str, workload: str, key: str = "rate") -> float:
-        return float(median(run[key] for run in self.runs[rival, workload]))
+        return float(median(run[key] for run in self.runs[rival, workload] if key in run))
 
     def ratio(self, rival: str, workload: str, key: str) -> float:
         return self.typical(rival, workload, key) / self.typical(self.rivals[0], workload, key)
@@ -64,13 +65,15 @@ class Situation:
             base = f"{self.typical(self.rivals[0], name):.1f}"
             rows.append([name, base, *(self.cell(rival, [name]) for rival in others)])
         rows.append(["**geometric mean**", "", *(self.cell(r, self.averaged) for r in others)])
-        if DEFAULT in others:
-            against = (self.cell(DEFAULT, self.averaged, r) * (r != DEFAULT) for r in self.measured)
-            rows.append(["**cpuenv against it**", *against])
-        worst = (
-            max(self.ratio(r, name, "peak_mib") for name in self.workloads) for r in self.measured
-        )
-        rows.append(["peak memory, worst ratio", *(f"{ratio:.2f}" for ratio in worst)])
+        for ours in {DEFAULT, UNTOLD}.intersection(others):
+            against = (self.cell(ours, self.averaged, r) * (r != ours) for r in self.measured)
+            rows.append([f"**{ours} against it**", *against])
+        for when in "peak", "idle":
+            worst = (
+                max(self.ratio(r, name, f"{when}_mib") for name in self.workloads)
+                for r in self.measured
+            )
+            rows.append([f"{when} memory, worst ratio", *(f"{ratio:.2f}" for ratio in worst)])
         skipped = [f"- {rival}: {why}." for rival, why in self.skipped.items()]
         return [
             f"## {self.title}",
@@ -106,7 +109,7 @@ def table(rows: list[list[str]]) -> list[str]:
 def draw(situations: list[Situation], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    shown = [each for each in situations if each.rivals[0] == NONE and each.measured]
+    shown = [each for each in situations if {NONE, DEFAULT} <= set(each.measured)]
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     axes = figure.subplots()
     colours = "#c8c8c8", "#e69f00", "#d9b3cc", "#aa4499", "#0072b2", "#56b4e9"

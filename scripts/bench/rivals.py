@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import BENCHMARKED, FIGHTING, TREES
+from workloads import BENCHMARKED, CROWDED, FIGHTING, TREES
 
 PYTHON = sys.executable
 Rival = Callable[[int, Path], list[list[str]]]
@@ -56,6 +56,15 @@ def cpuenv(flags: str = "") -> Rival:
     return commands
 
 
+def each_alone(*words: str) -> Rival:
+    """Jobs that are started one by one, and are not told of each other."""
+    return lambda trainers, scratch: [[*words, PYTHON]] * trainers
+
+
+def run_cpu_each(trainers: int, scratch: Path) -> list[list[str]]:
+    return equipped_run_cpu(1, scratch) * trainers
+
+
 NONE, TORCHRUN, BARE, EQUIPPED = "no launcher", "torchrun", "run_cpu", "run_cpu, equipped"
 DEFAULT = "cpuenv"
 RIVALS: dict[str, Rival] = {
@@ -67,6 +76,17 @@ RIVALS: dict[str, Rival] = {
 }
 
 
+TOLD, UNTOLD = "cpuenv, told", "cpuenv, not told"
+IN_A_CROWD: dict[str, Rival] = {
+    NONE: no_launcher,
+    "one thread": each_alone("env", "OMP_NUM_THREADS=1"),
+    "passive": each_alone("env", "OMP_WAIT_POLICY=passive"),
+    "run_cpu each": run_cpu_each,
+    UNTOLD: each_alone(PYTHON, "-m", "cpuenv", "run", "-q", "--"),
+    TOLD: cpuenv(),
+}
+
+
 @dataclass(frozen=True)
 class Situation:
     trainers: int
@@ -75,16 +95,21 @@ class Situation:
     with `=` is cpuenv with that variable."""
     quota: bool = False
     workloads: tuple[str, ...] = BENCHMARKED
+    neighbour: str = ""
+    """The workload of one more job, which has no launcher and is not counted."""
+    is_late: bool = False
+    """The last trainer starts to work only as the timing does."""
 
 
 def rival_named(name: str) -> Rival:
     if "=" in name:
         return lambda *given: [["env", name, *words] for words in cpuenv()(*given)]
-    return cpuenv(name) if name.startswith("--") else RIVALS[name]
+    return cpuenv(name) if name.startswith("--") else (RIVALS | IN_A_CROWD)[name]
 
 
 MAIN = (NONE, TORCHRUN, EQUIPPED, DEFAULT)
 FEW = ("dssm", "mlp", "sklearn")
+BESIDE = tuple(name for name in IN_A_CROWD if name != TOLD)
 SITUATIONS = {
     "pools that fight": Situation(1, MAIN, workloads=FIGHTING),
     "workers and ranks": Situation(1, MAIN, workloads=TREES),
@@ -92,6 +117,13 @@ SITUATIONS = {
     "2 trainers": Situation(2, (*RIVALS, "--malloc tcmalloc")),
     "4 trainers": Situation(4, (NONE, TORCHRUN, BARE, EQUIPPED, DEFAULT), workloads=FEW[:2]),
     "1 trainer, quota": Situation(1, MAIN, quota=True, workloads=FEW),
+    **{
+        f"{jobs} jobs not told of each other": Situation(jobs, (*IN_A_CROWD,), workloads=CROWDED)
+        for jobs in (2, 4, 8)
+    },
+    "a late arrival": Situation(2, (*IN_A_CROWD,), workloads=CROWDED, is_late=True),
+    "a neighbour without cpuenv": Situation(1, BESIDE, workloads=CROWDED, neighbour="mlp"),
+    "a neighbour that burns a CPU": Situation(1, BESIDE, workloads=CROWDED, neighbour="burn"),
     "allocators, 2 trainers": Situation(
         2,
         tuple(f"--malloc {name}" for name in ("system", "glibc", "tcmalloc", "jemalloc")),

@@ -12,6 +12,8 @@ import os
 import resource
 import socket
 import sys
+import threading
+import time
 from pathlib import Path
 
 # Imported before the fork: each takes longer than a measurement.
@@ -21,8 +23,14 @@ import models  # noqa: F401
 import optuna  # noqa: F401
 import sklearn.cluster
 import sklearn.ensemble  # noqa: F401
+import stable_baselines3  # noqa: F401
 import torch._dynamo  # noqa: F401
+import xgboost  # noqa: F401
 from workloads import WORKLOADS, Step, run_for
+
+from cpuenv.system.tree import ProcessTree, proportional_bytes
+
+LATE_SECONDS, IDLE_SECONDS = 2.0, 0.5
 
 
 def keep_busy_until_all(step: Step, folder: Path, event: str, trainers: int) -> None:
@@ -32,22 +40,54 @@ def keep_busy_until_all(step: Step, folder: Path, event: str, trainers: int) -> 
         step()
 
 
-def measure(workload: str, folder: str, trainers: int, seconds: float) -> None:
+def tree_mib() -> float:
+    return proportional_bytes(ProcessTree(os.getpid()).refresh()) / 2**20
+
+
+def peak_mib(step: Step, seconds: float) -> float:
+    """Sampling slows a job, so this is done after the timing."""
+    sizes, is_over = [tree_mib()], threading.Event()
+
+    def sample() -> None:
+        while not is_over.wait(0.01):
+            sizes.append(tree_mib())
+
+    threading.Thread(target=sample, daemon=True).start()
+    run_for(step, seconds)
+    is_over.set()
+    return max(sizes)
+
+
+def measure(
+    workload: str,
+    folder: str,
+    trainers: int,
+    seconds: float,
+    is_late: bool,
+    counts: bool,
+    weighs: bool,
+) -> None:
     step = WORKLOADS[workload]()
-    run_for(step, seconds / 2)
+    run_for(step, 0 if is_late else seconds / 2)
+    if is_late:
+        time.sleep(LATE_SECONDS)
     keep_busy_until_all(step, Path(folder), "warm", trainers)
     before = resource.getrusage(resource.RUSAGE_SELF)
     steps, elapsed = run_for(step, seconds)
     after = resource.getrusage(resource.RUSAGE_SELF)
     result = {
         "rate": steps / elapsed,
-        "peak_mib": after.ru_maxrss / 1024,
         "faults_per_step": (after.ru_minflt - before.ru_minflt) / steps,
         "kernel_seconds_per_second": (after.ru_stime - before.ru_stime) / elapsed,
         "preemptions_per_second": (after.ru_nivcsw - before.ru_nivcsw) / elapsed,
     }
-    Path(folder, f"{os.getpid()}.json").write_text(json.dumps(result))
     keep_busy_until_all(step, Path(folder), "done", trainers)
+    if weighs:
+        result["peak_mib"] = peak_mib(step, seconds / 2)
+        time.sleep(IDLE_SECONDS)
+        result["idle_mib"] = tree_mib()
+    if counts:
+        Path(folder, f"{os.getpid()}.json").write_text(json.dumps(result))
     for worker in multiprocessing.active_children():  # a pool that is dropped at exit can hang
         worker.kill()
     os._exit(0)

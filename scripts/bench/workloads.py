@@ -53,7 +53,9 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
 BENCHMARKED = tuple(name for name in WORKLOADS if name != "tiny")
 FIGHTING = ("kmeans", "logistic", "numpy-scipy", "numpy-torch", "busy-pool")
 TREES = ("one-task", "search", "lightning", "heavy-loader", "numpy-alone", "boosting")
-WORKLOADS |= {name: getattr(jobs, name.replace("-", "_")) for name in FIGHTING + TREES}
+CROWDED = ("mlp", "transformer", "boosting", "xgboost", "sklearn", "agent")
+IN_JOBS = (*FIGHTING, *TREES, "xgboost", "agent", "burn")
+WORKLOADS |= {name: getattr(jobs, name.replace("-", "_")) for name in IN_JOBS}
 
 
 def run_for(step: Step, seconds: float) -> tuple[int, float]:

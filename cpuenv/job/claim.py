@@ -5,6 +5,8 @@ children, and ends with its process however that dies. The locks are taken on /d
 user may open it, none can replace or delete it, and no file is made that anyone could damage.
 """
 
+from __future__ import annotations
+
 import errno
 import fcntl
 import os
@@ -16,7 +18,6 @@ from collections.abc import Callable, Iterator
 
 from ..cpulist import MAX_CPUS, name_cpus
 from ..errors import warn
-from ..job.setup import Setup
 from ..policy.counts import fair_share
 from ..policy.gpus import visible_gpus
 from ..policy.inheritance import without_placement
@@ -25,6 +26,7 @@ from ..policy.notes import Notes
 from ..policy.slices import places
 from ..text import counted
 from ..topology.machine import group_by, index_of
+from .setup import Setup
 
 LOCK_DEVICE = "/dev/full"
 # Closing the descriptor ends the claim, and scripts use low and round numbers for their own locks.
@@ -47,6 +49,11 @@ class Locks:
             )
             os.close(low)
         os.set_inheritable(self.descriptor, True)
+
+    def release(self) -> None:
+        fcntl.lockf(self.descriptor, fcntl.LOCK_UN, MAX_CPUS, self.offset)
+        if self.offset != os.getpid() * MAX_CPUS:  # closing would end this process's outer claim
+            os.close(self.descriptor)
 
     def holder(self, cpu: int) -> int | None:
         question = struct.pack(FLOCK, fcntl.F_WRLCK, os.SEEK_SET, self.offset + cpu, 1, 0)
@@ -122,15 +129,18 @@ def wait_for_cpus(setup: Setup, locks: Locks, tell: Callable[[str], None]) -> li
         time.sleep((POLL_SECONDS if not offer else 0.01) * (0.5 + os.urandom(1)[0] / 256))
 
 
-def claim(setup: Setup, tell: Callable[[str], None]) -> Setup:
+def claim(
+    setup: Setup, tell: Callable[[str], None], warn: Callable[[str], None] = warn
+) -> tuple[Setup, Locks | None]:
     """Wait for one trainer's share of the CPUs, and return the plan for one trainer on those."""
     try:
         if sys.platform != "linux":
             raise OSError(errno.ENOSYS, "it needs Linux")
-        cpus = wait_for_cpus(setup, Locks(setup.claimer), tell)
+        locks = Locks(setup.claimer)
+        cpus = wait_for_cpus(setup, locks, tell)
     except OSError as error:
         warn(f"cannot claim CPUs ({error.strerror}), so this job may share them with others")
-        return setup
+        return setup, None
     options = without_placement(setup.options)
     options |= {"cpu0": "use", "ceiling": fair_share(setup.machine, setup.request, setup.plan.cpus)}
-    return setup.within(cpus, options)._replace(claimer=os.getpid())
+    return setup.within(cpus, options)._replace(claimer=os.getpid()), locks

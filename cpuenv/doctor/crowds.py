@@ -1,0 +1,35 @@
+"""What `check` and `doctor` say of a job that queued for CPUs. Pure."""
+
+from collections.abc import Iterable
+
+from ..policy.allotment import LOADER
+from ..policy.crowding import WORTH_TELLING, advice
+from .samples import Inside, Window
+
+SHORTEST_CROWD = 1.0
+
+
+def crowd_remarks(processes: Iterable[Inside]) -> list[str]:
+    trainers = [each for each in processes if each.kind != LOADER]
+    troubles = dict.fromkeys(each.spin_trouble for each in trainers if each.spin_trouble)
+    remarks = [f"idle threads would go on spinning in a crowd: {why}" for why in troubles]
+    crowded = [
+        e for e in trainers if (e.crowded or 0) >= max(WORTH_TELLING, SHORTEST_CROWD / (e.age or 1))
+    ]
+    if crowded:
+        share = max(each.crowded or 0 for each in crowded)
+        jobs = max(each.jobs or max(2, len(crowded)) for each in crowded)
+        cpus = len(set().union(*(each.cpus for each in crowded)))
+        remarks.append(f"the job queued for CPUs {share:.0%} of the time: {advice(jobs, cpus)}")
+    return remarks
+
+
+def window_remarks(window: Window) -> list[str]:
+    """For a job that is seen only from outside, by its threads' times."""
+    share = max((thread.queued for thread in window.threads), default=0)
+    if window.inside or share < WORTH_TELLING or not window.mask:
+        return crowd_remarks(window.inside.values())
+    everyones = sum(window.cpus[cpu].busy for cpu in window.mask & window.cpus.keys())
+    each = sum(thread.running for thread in window.threads) / len(window.working)
+    jobs = round(everyones / max(each, 0.01))
+    return [f"the job queued for CPUs {share:.0%} of the time: {advice(jobs, len(window.mask))}"]

@@ -1,0 +1,77 @@
+"""When a process counts as crowded, so that its idle threads should sleep. Loads are in CPUs."""
+
+from __future__ import annotations
+
+from ..record import Record
+
+CALM_PAUSE, CROWDED_PAUSE = 0.07, 0.25
+# Threads that spin on shared CPUs lose them at the end of each of the scheduler's slices.
+PREEMPTIONS_A_SECOND = 50
+LEAST_QUEUE, QUEUE_PER_CPU = 0.25, 0.005
+BUSY, NEGLIGIBLE_QUEUE = 0.1, 0.05
+FEWEST_CALM_LOOKS, MOST_CALM_LOOKS, RELAPSE_SECONDS = 1, 6, 2.0
+WORTH_TELLING = 0.25
+
+
+class Load(Record):
+    """Averages since the last look."""
+
+    seconds: float
+    running: list[float]
+    """Of each of the process's threads."""
+    queued: list[float]
+    cpus: int
+    others: float
+    """What other processes took of those CPUs."""
+
+
+class Crowding:
+    def __init__(self) -> None:
+        self.is_crowded = False
+        self.team = 0  # the most threads that were busy in this crowd
+        self.calm_looks, self.calm_looks_needed = 0, FEWEST_CALM_LOOKS
+        self.ended = -RELAPSE_SECONDS
+        self.seconds = self.own_seconds = self.others_seconds = 0.0  # all while it was crowded
+
+    def look(self, load: Load, now: float) -> None:
+        running, queued = sum(load.running), sum(load.queued)
+        busy = sum(a + b >= BUSY for a, b in zip(load.running, load.queued))
+        self.team = max(busy, self.team * self.is_crowded)
+        margin = LEAST_QUEUE + QUEUE_PER_CPU * load.cpus
+        if self.is_crowded:
+            # Sleeping shortens the queue, and each wake-up adds to it. So ask what spinning needs.
+            lacks_cpus = self.team + load.others > load.cpus + margin
+            is_queueing = lacks_cpus and queued > NEGLIGIBLE_QUEUE * (running + queued)
+        else:
+            is_queueing = queued > margin
+        if is_queueing:
+            self.count(load)
+        self.calm_looks = 0 if is_queueing else self.calm_looks + 1
+        if is_queueing and not self.is_crowded:
+            is_relapse = now < self.ended + RELAPSE_SECONDS
+            self.calm_looks_needed = MOST_CALM_LOOKS if is_relapse else FEWEST_CALM_LOOKS
+            self.is_crowded = True
+        elif is_queueing:  # a crowd that has lasted is likely to pause and go on
+            self.calm_looks_needed = min(MOST_CALM_LOOKS, self.calm_looks_needed + 1)
+        elif self.is_crowded and self.calm_looks >= self.calm_looks_needed:
+            self.is_crowded, self.ended = False, now
+
+    def count(self, load: Load) -> None:
+        self.seconds += load.seconds
+        self.own_seconds += load.seconds * sum(load.running)
+        self.others_seconds += load.seconds * load.others
+
+    @property
+    def jobs(self) -> int:
+        """How many jobs like this one would make the crowd that it was in."""
+        return 1 + round(self.others_seconds / self.own_seconds) if self.own_seconds else 1
+
+
+def advice(jobs: int, cpus: int) -> str:
+    """Sleeping is second best to the right count."""
+    if min(jobs, cpus) < 2:
+        return "fewer threads would be faster, which --threads auto finds"
+    return (
+        f"`cpuenv run --trainers {min(jobs, cpus)} --claim` in front of each job gives it CPUs of"
+        " its own, and --threads auto makes do with what is left"
+    )
