@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-frameworks test-placement test-manycore test-outside test-all lint bench bench-startup bench-doctor bench-tune bench-auto bench-replay clean
+.PHONY: example test test-frameworks test-placement test-manycore test-outside test-all lint bench bench-real bench-feed bench-startup bench-doctor bench-tune bench-auto bench-replay clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
@@ -38,6 +38,13 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python scripts/bench/compare.py build/bench.jsonl $(PART)
 	$(BIN)/python scripts/bench/report.py build/bench.jsonl $(if $(PART),,docs)
+
+bench-real: $(VENV)/.bench
+	$(BIN)/python scripts/bench/real.py build/real.jsonl $(PART)
+	$(BIN)/python scripts/bench/report.py build/real.jsonl $(if $(PART),,docs)
+
+bench-feed: $(VENV)/.bench
+	$(BIN)/python scripts/bench/feed.py $(PART)
 
 bench-startup bench-tune: bench-%: $(VENV)/.dev
 	$(BIN)/python scripts/bench/$*.py

@@ -16,7 +16,9 @@ for finder in sys.meta_path:
             exec(code, {"__name__": "_cpuenv_hook", "__file__": path})
         break
 """
-IS_OURS = '"_CPUENV_PLAN" in os.environ or "_CPUENV_REPORTS" in os.environ'
+IS_OURS = " or ".join(
+    f'"_CPUENV_{name}" in os.environ' for name in ("PLAN", "REPORTS", "RATE_FILE")
+)
 # A virtual environment runs this line twice.
 LINE = f'import os, sys; ({IS_OURS}) and "_cpuenv" not in sys.modules and exec({START!r})\n'
 

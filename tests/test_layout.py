@@ -96,7 +96,7 @@ def test_every_option_is_a_keyword_and_is_in_the_manual():
     assert set(inspect.signature(cpuenv.apply).parameters) == {*OPTIONS, "claim"}
     assert set(inspect.signature(cpuenv.plan).parameters) == {*OPTIONS, "sysroot"}
     manual = (PROJECT / "docs/commands.md").read_text()
-    assert [name for name in OPTIONS if f"| `--{name} " not in manual] == []
+    assert [name for name in OPTIONS if f"| `{OPTIONS[name].flag} " not in manual] == []
 
 
 def test_every_patch_exists_and_is_in_the_manual():

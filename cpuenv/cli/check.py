@@ -70,7 +70,7 @@ def check(
     tracked, supervisor = track_processes(job, 2 if as_json else None, seconds, grace)
     members, setup = assign_roles(tracked), job.setup
     cpus = len(setup.request.cpus or setup.machine.allowed) if setup else 0
-    problems = breaches(members, cpus)
+    problems = breaches(members, cpus) if setup else []  # CPUENV_OFF leaves no plan to break
     doubt = ""
     if tracked.status:
         doubt = f"the command ended with status {tracked.status}"
@@ -79,7 +79,8 @@ def check(
     if as_json:
         click.echo(json.dumps(drawing.as_json(members, problems, tracked.status)))
     elif members:
-        verdict = drawing.draw_problems(problems) if problems else ["The plan held."] * (not doubt)
+        held = ["The plan held."] if setup and not doubt else []
+        verdict = drawing.draw_problems(problems) if problems else held
         notes = (wrapped(text, "note: ") for text in crowd_remarks(tracked.reported.values()))
         click.echo("\n".join(["", *drawing.draw_table(members), "", *notes, *verdict]))
     if setup and not setup.request.adapts and read_quota(LiveRoot()) != setup.machine.quota:

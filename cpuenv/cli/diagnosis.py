@@ -66,7 +66,7 @@ def draw_facts(facts: dict[str, list[str]]) -> list[str]:
     ]
 
 
-def draw_findings(findings: list[Finding]) -> list[str]:
+def draw_findings(findings: list[Finding], all_in_one: str = "") -> list[str]:
     lines = ["", heading("Findings, worst first" if findings else "No findings.")]
     for number, finding in enumerate(findings, 1):
         lines += [
@@ -75,4 +75,4 @@ def draw_findings(findings: list[Finding]) -> list[str]:
         ]
         lines.append(f"   fix: {printable(finding.fix)}")  # unwrapped, so that it pastes
         lines += [wrapped(finding.advice, "   ")] if finding.advice else []
-    return lines
+    return lines + ["", heading("In one command"), f"  {printable(all_in_one)}"] * bool(all_in_one)

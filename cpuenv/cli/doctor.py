@@ -64,6 +64,7 @@ def doctor(
     """
     from ..doctor import checkup, observe
     from ..doctor.diagnose import diagnose
+    from ..doctor.fixes import one_fix_for_all
     from . import diagnosis
     from .progress import Progress
 
@@ -75,7 +76,7 @@ def doctor(
     if seconds is not None and not target:
         raise BadUsage("--seconds needs a pid or a command")
     extra: dict[str, Any]
-    job = None
+    job, all_in_one = None, ""
     try:
         if not target:
             with Progress() as progress:
@@ -93,6 +94,7 @@ def doctor(
                         progress(f"watching {pid} for {seconds or 3:g} s")
                     window, remarks = observe.observe_pid(pid, seconds or 3.0)
             findings, lines = diagnose(window), diagnosis.draw_job(window, remarks)
+            all_in_one = one_fix_for_all(findings, window)
             extra = {"seconds": round(window.seconds, 2), "notes": remarks}
     except OSError as error:
         raise Failure(str(error), observe.COULD_NOT_LOOK) from None
@@ -102,7 +104,7 @@ def doctor(
             del each["severity"]
         click.echo(json.dumps({"version": JSON_VERSION, "findings": listed, **extra}))
     else:
-        click.echo("\n".join(lines + diagnosis.draw_findings(findings)))
+        click.echo("\n".join(lines + diagnosis.draw_findings(findings, all_in_one)))
     if job:
         job.pass_on_ctrl_c()
     return 1 if findings else observe.COULD_NOT_LOOK if job and job.status else 0

@@ -10,8 +10,8 @@ from .. import __version__
 from ..errors import BadUsage, Failure, say
 
 # Each command lives in the module of its name, which is imported only when it is needed.
-COMMANDS = ("run", "check", "export", "show", "doctor", "pin", "tune", "capture")
-NEED_POSIX = ("check", "pin", "tune")
+COMMANDS = ("run", "check", "compare", "export", "show", "doctor", "pin", "tune", "capture")
+NEED_POSIX = ("check", "compare", "pin", "tune")
 INTERRUPTED = 130
 
 
@@ -53,6 +53,7 @@ def cpuenv(context: click.Context) -> None:
     Examples:
       cpuenv run -- python train.py
       cpuenv check -- python train.py
+      cpuenv compare -- python train.py
       cpuenv show --trainers 4
       eval $(cpuenv export 4)
       cpuenv doctor 4321

@@ -29,16 +29,16 @@ class Seconds(click.ParamType):  # type: ignore[type-arg, unused-ignore]
 def read_option(context: click.Context, flag: click.Parameter, value: str | None) -> object:
     if value is None or context.resilient_parsing:  # completing a half-typed line
         return value
-    return OPTIONS[str(flag.name)].parse(value, f"--{flag.name}")
+    return OPTIONS[str(flag.name)].parse(value, flag.opts[0])
 
 
 def plan_options(function: Function) -> Function:
-    for name, each in reversed(OPTIONS.items()):
+    for each in reversed(OPTIONS.values()):
         shown: dict[str, Any] = {"metavar": each.metavar, "help": each.help}
         complete = click.Choice(each.choices).shell_complete
-        function = click.option(
-            f"--{name}", callback=read_option, shell_complete=complete, **shown
-        )(function)
+        function = click.option(each.flag, callback=read_option, shell_complete=complete, **shown)(
+            function
+        )
     return function
 
 

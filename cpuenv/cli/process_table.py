@@ -46,7 +46,7 @@ def describe_pools(group: list[Member]) -> list[str]:
 
 
 def row(label: str, group: list[Member]) -> list[str]:
-    cpus = format_list(cpu for each in group for cpu in each.seen.cpus)
+    cpus = format_list({cpu for each in group for cpu in each.seen.cpus})
     rate, wait = rates(group[0]) if len(group) == 1 else (None, None)
     cells = COLUMNS.format(
         label,

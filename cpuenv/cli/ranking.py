@@ -15,6 +15,7 @@ from .layout import heading, wrapped
 
 JSON_VERSION = 1
 USUAL_TRIALS = 40
+WITHOUT = "without cpuenv"
 
 
 def label(candidate: Candidate) -> str:
@@ -61,14 +62,17 @@ def draw_table(search: Search, session: Session) -> list[str]:
         return []
     unit = {WALL: "runs/s" if session.spawn else "seconds", METRIC: "metric", STEPS: "steps/s"}
     lines = [heading(f"{unit[session.basis or WALL]:>10}  speed  runs    memory  plan")]
-    for each in sorted(sound, key=lambda each: -level(each.scores)):
-        score = as_seen(math.exp(level(each.scores)), session)
-        speed = math.exp(search.lead(each, search.default))
-        memory = size_text(each.peak_bytes) if each.peak_bytes else "-"
+    rows = [(level(e.scores), len(e.scores), e.peak_bytes, label(e)) for e in sound]
+    if (bare := search.bare) and bare.score:
+        rows.append((math.log(bare.score), 1, bare.peak_bytes, WITHOUT))
+    for its_level, runs, peak, name in sorted(rows, reverse=True):
+        score = as_seen(math.exp(its_level), session)
+        speed = math.exp(its_level - level(search.default.scores))
+        memory = size_text(peak) if peak else "-"
         shown = f"{score:,.0f}" if 1e3 <= score < 1e8 else f"{score:.4g}"
-        lines.append(
-            wrapped(label(each), f"{shown:>10} {speed:5.2f}x {len(each.scores):5} {memory:>9}  ")
-        )
+        lines.append(wrapped(name, f"{shown:>10} {speed:5.2f}x {runs:5} {memory:>9}  "))
+    if bare and not bare.score:
+        lines.append(wrapped(f"{WITHOUT}: {bare.failure or 'far slower'}", f"{'failed':>10}  "))
     return lines + [
         wrapped(f"{label(e)}: {e.failure}", f"{'failed':>10}  ") for e in tried if e.failure
     ]

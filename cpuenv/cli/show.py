@@ -10,6 +10,7 @@ from ..cpulist import name_cpus
 from ..errors import BadUsage
 from ..job.program import usual_python
 from ..job.setup import Setup, resolve, with_memory_note
+from ..job.summary import headline
 from ..policy.gpus import holding, visible_gpus
 from ..policy.locality import Geography
 from ..policy.notes import Notes
@@ -18,7 +19,6 @@ from ..topology.machine import Gpu, Machine
 from .cpumap import draw_map
 from .layout import heading, wrapped
 from .options import json_option, plan_options, sysroot_option
-from .summary import headline
 
 JSON_VERSION = 1
 MOST_RANKS_NAMED = 8

@@ -2,40 +2,21 @@
 
 from collections.abc import Mapping
 
-from ..cpulist import name_cpus
 from ..errors import say, warn
-from ..job.environment import slice_of
 from ..job.setup import Setup
+from ..job.summary import summary_lines
 from ..libraries.patching import PACKAGES, library_class, skipped_names
 from ..policy.allocator import PRELOAD, TUNABLES
 from ..policy.kmp import RESET
-from ..policy.notes import SURPRISE
-from ..text import counted, whole_number
-
-
-def headline(setup: Setup, pins: bool, has_hook: bool = True) -> str:
-    plan = setup.plan
-    threads = counted(plan.threads, "thread")
-    if plan.trainers == 1:
-        text = threads
-    elif plan.rank is None:
-        text = f"{plan.trainers} trainers with {threads} each"
-    else:
-        text = f"rank {plan.rank} of {plan.trainers}, {threads}"
-    if not (pins and setup.machine.can_pin):
-        return f"{text}, not pinned"
-    own = slice_of(setup, plan.rank)
-    loading = f", data loading on {name_cpus(own.loading)}" if own.loading and has_hook else ""
-    return f"{text} on {name_cpus(own.training)}{loading}"
+from ..text import whole_number
 
 
 def write_summary(
     setup: Setup, environ: Mapping[str, str], *, pins: bool = True, has_hook: bool = True
 ) -> None:
     plan = setup.plan
-    say(headline(setup, pins, has_hook))
-    for note in setup.notes.of(SURPRISE):
-        say(note)
+    for line in summary_lines(setup, pins, has_hook):
+        say(line)
     stale = [
         f"{name}={environ[name][:60]}"
         for name, value in plan.env.items()

@@ -3,39 +3,27 @@
 import json
 import os
 import signal
-import tempfile
-from pathlib import Path
 
 import click
 
-from ..errors import BadUsage, Failure, printable, say
+from ..errors import BadUsage, Failure, say
 from ..job.program import inspect_program, locate
 from ..launcher.signals import suffer
 from ..tune.candidates import Candidate, Space, space_for
-from ..tune.scores import compile_metric
 from ..tune.search import DefaultFailed, Search
 from ..tune.trial import Session
 from . import ranking
-from .options import TAKES_A_COMMAND, Seconds, json_option, plan_options, quiet_option, spawn_option
+from .options import TAKES_A_COMMAND, json_option, plan_options, quiet_option, spawn_option
 from .progress import Progress
+from .trials import INTERRUPTED, open_session, show_output, trial_options
 
-INTERRUPTED = 130
+RUNS_TO_SPARE_ONE = 4
 
 
 @click.command(
     context_settings=TAKES_A_COMMAND, short_help="Measure the best settings for a command."
 )
-@click.option(
-    "--metric", metavar="REGEX", help="Score by a number that the command prints: the first group."
-)
-@click.option("--minimize", is_flag=True, help="A lower metric is better.")
-@click.option(
-    "--budget",
-    type=Seconds(),
-    default=300.0,
-    envvar="CPUENV_BUDGET",
-    help="The time for all trials. Default: 300.",
-)
+@trial_options
 @plan_options
 @spawn_option
 @json_option
@@ -65,18 +53,13 @@ def tune(
     """
     if not command:
         raise BadUsage("no command to tune; try: cpuenv tune -- python train.py")
-    if minimize and metric is None:
-        raise BadUsage("--minimize needs --metric")
-    pattern = None if metric is None else compile_metric(metric)
     program = inspect_program(locate(command[0]))
     space = space_for(given, program, spawn)
-    say(f"this runs the command many times, side effects included, for up to {budget:g} s")
-    if space.splits and not quiet:
-        say("trainers' scores are added up; by wall time, each copy must do the same work")
-    with tempfile.TemporaryDirectory(prefix="cpuenv-") as scratch:
-        rates = Path(scratch, "rates")
-        session = Session(program, command, spawn, pattern, minimize, budget, rates)
-        search, is_complete = run_search(space, session, quiet)
+    with open_session(program, command, spawn, metric, minimize, budget) as session:
+        say(f"this runs the command many times, side effects included, for up to {budget:g} s")
+        if space.splits and not quiet:
+            say("trainers' scores are added up; by wall time, each copy must do the same work")
+        search, is_complete = run_search(space, session, quiet, with_bare=not as_json)
     if as_json:
         click.echo(json.dumps(ranking.as_json(search, session)))
     else:
@@ -90,7 +73,7 @@ def tune(
     return 0 if is_complete else INTERRUPTED
 
 
-def run_search(space: Space, session: Session, quiet: bool) -> tuple[Search, bool]:
+def run_search(space: Space, session: Session, quiet: bool, with_bare: bool) -> tuple[Search, bool]:
     def announce(candidate: Candidate) -> None:
         if not quiet:
             left = max(0, session.seconds_left())
@@ -98,18 +81,20 @@ def run_search(space: Space, session: Session, quiet: bool) -> tuple[Search, boo
                 f"trial {len(search.trials) + 1}, {left:.0f} s left: {ranking.label(candidate)}"
             )
 
-    for number in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    def run_bare() -> None:
+        if with_bare and session.seconds_left() > RUNS_TO_SPARE_ONE * search.usual_seconds:
+            if not quiet:
+                progress(f"{session.seconds_left():.0f} s left: without cpuenv")
+            search.bare = session.run(space.default, 3 * search.usual_seconds + 2, is_bare=True)
+
     search = Search(space, session, announce)
     try:
         with Progress() as progress:
-            search.run()
+            search.run(run_bare)
     except KeyboardInterrupt:
         say("interrupted; this is what is known so far")
         return search, False
     except DefaultFailed as failed:
-        for line in failed.trial.output.splitlines():
-            click.echo(f"  {printable(line.expandtabs())}", err=True)
+        show_output(failed.trial)
         raise Failure(f"under the default plan, the command {failed.trial.failure}") from None
     return search, True

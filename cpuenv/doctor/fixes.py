@@ -1,5 +1,6 @@
 """Write the commands that findings offer."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from .samples import Finding, Process, Window
 LONGEST_COMMAND = 200
 PLACEHOLDER = "COMMAND"
 ASSIGNMENT = re.compile(r"(?<![\w.-])([A-Za-z_]\w*)=")
-TAKE_A_VALUE = {f"--{name}" for name in (*OPTIONS, "grace")}
+TAKE_A_VALUE = {"--grace", *(option.flag for option in OPTIONS.values())}
 
 
 def first_of(window: Window) -> Process:
@@ -57,7 +58,9 @@ def trainers_of(window: Window) -> int:
 
 
 def line_for(window: Window, verb: str, options: dict[str, str]) -> str:
-    words = [word for name in OPTIONS if name in options for word in (f"--{name}", options[name])]
+    words = [
+        word for name in OPTIONS if name in options for word in (OPTIONS[name].flag, options[name])
+    ]
     start = shlex.join(["cpuenv", *verb.split(), *words, *["--spawn"] * spawns(window)])
     return f"{start} -- {job_command(window)}"
 
@@ -82,3 +85,19 @@ def with_a_fix(finding: Finding, window: Window) -> Finding:
     return Finding(
         finding.code, finding.evidence, look, f"{unknown} {finding.advice}", finding.severity
     )
+
+
+def one_fix_for_all(findings: Sequence[Finding], window: Window) -> str:
+    """Merge the findings' `cpuenv run` lines. Where they disagree, the worst finding wins."""
+    lines = [rerun(window) if each.fix.startswith("cpuenv pin") else each.fix for each in findings]
+    flags = [split_run(shlex.split(line))[0] for line in lines if line.startswith("cpuenv run ")]
+    if len(flags) < 2:
+        return ""
+    now, options = options_in_force(window) or {}, dict[str, str]()
+    for words in flags:
+        given = {
+            n: v for n, o in OPTIONS.items() for f, v in itertools.pairwise(words) if f == o.flag
+        }
+        options = {n: v for n, v in given.items() if now.get(n) != v} | options
+    claims = any("--claim" in words for words in flags) and not spawns(window)
+    return line_for(window, "run --claim" if claims else "run", now | options)

@@ -45,7 +45,7 @@ def plan_for_job(pid: int, given: Mapping[str, object]) -> Setup:
     options = {"trainers": trainers, **{n: v for n, v in asked.items() if OPTIONS[n].movable}}
     notes = Notes()
     for name in asked.keys() - options.keys():
-        notes.add(f"--{name} cannot change in a running job", WARNING)
+        notes.add(f"{OPTIONS[name].flag} cannot change in a running job", WARNING)
     if unknown := [member for member in members if known_environment(member) is None]:
         notes.add(
             f"the ranks of {counted(len(unknown), 'process')} are unknown, since their variables"

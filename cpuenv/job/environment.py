@@ -8,7 +8,7 @@ from ..cpulist import format_list
 from ..hints import Changes, Mapping
 from ..policy import handoff, kmp
 from ..policy.counts import fair_share
-from ..policy.handoff import APPLY, Handoff, Slice, hook_is_on
+from ..policy.handoff import APPLY, Handoff, Slice, may_observe
 from ..policy.request import OPTIONS, as_text
 from .setup import Setup
 
@@ -40,7 +40,7 @@ def inherited_node(setup: Setup) -> int | None:
 
 def path_with_hook(environ: Mapping[str, str]) -> str | None:
     path = environ.get("PYTHONPATH")
-    if not hook_is_on(environ) or os.pathsep in HOOK_FOLDER:
+    if not may_observe(environ) or os.pathsep in HOOK_FOLDER:
         return path
     others = [entry for entry in path.split(os.pathsep) if entry != HOOK_FOLDER] if path else []
     return os.pathsep.join([HOOK_FOLDER, *others])

@@ -42,7 +42,7 @@ def rank_starts(
     trainers: int,
     program: Program,
     command: Sequence[str],
-    extra: Mapping[str, str] = {},
+    extra: Mapping[str, str | None] = {},
 ) -> list[Callable[[], object]]:
     """Return, for each rank, what makes a forked child that rank."""
     shared = {**group_variables(trainers), **extra}

@@ -19,7 +19,7 @@ class Job(NamedTuple):
     """Under --spawn, how many."""
 
     def starts(
-        self, extra: Mapping[str, str] = {}, stdout: int | None = None
+        self, extra: Mapping[str, str | None] = {}, stdout: int | None = None
     ) -> list[Callable[[], object]]:
         """Each of these makes the calling process one of the job's, with `extra` variables."""
         starts: list[Callable[[], object]]

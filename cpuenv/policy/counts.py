@@ -83,7 +83,7 @@ def apply_cpu0_rule(machine: Machine, request: Request, cpus: list[int], notes: 
             f" {format_list(machine.allowed)}"
         )
     if request.cpu0 == "auto" and (reason := reason_to_keep_cpu0(machine, request, cpus)):
-        notes.add(f"CPU0 is kept: {reason}", PLACE | SURPRISE)
+        notes.add(f"CPU0 is kept: {reason}", PLACE)
         return cpus
     notes.add(CPU0_IS_LEFT, PLACE)
     return cpus[1:]

@@ -174,5 +174,10 @@ def is_switched_off(environ: "Mapping[str, str]") -> bool:
     return environ.get("CPUENV_OFF", "").strip().lower() not in ("", *NO)
 
 
+def may_observe(environ: "Mapping[str, str]") -> bool:
+    """CPUENV_OFF still lets `check` and `compare` see a job's steps."""
+    return environ.get("CPUENV_HOOK", "").strip().lower() not in NO
+
+
 def hook_is_on(environ: "Mapping[str, str]") -> bool:
-    return environ.get("CPUENV_HOOK", "").strip().lower() not in NO and not is_switched_off(environ)
+    return may_observe(environ) and not is_switched_off(environ)

@@ -30,6 +30,7 @@ class Option:
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name, self.variable = name, f"CPUENV_{name.upper()}"
+        self.flag = "--" + name.replace("_", "-")
         OPTIONS[name] = self
 
     def __get__(self, instance: object, owner: type) -> object:

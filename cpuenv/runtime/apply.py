@@ -10,6 +10,7 @@ from ..errors import say
 from ..hints import Callable, Mapping
 from ..job.environment import inherited_node, slice_of
 from ..job.setup import Setup, resolve, resolve_group
+from ..job.summary import summary_lines
 from ..libraries import openmp, pools
 from ..policy import kmp
 from ..policy.allocator import ADDED, GLIBC_SETTINGS
@@ -52,6 +53,10 @@ class AppliedPlan(Plan):
             while OPEN_BLOCKS and OPEN_BLOCKS[-1].has_ended:
                 OPEN_BLOCKS.pop().undo()
 
+    def __repr__(self) -> str:
+        """A notebook shows this for a cell that ends with apply()."""
+        return "\n".join(f"cpuenv: {line}" for line in vars(self).get("_summary", ["switched off"]))
+
     def __reduce__(self) -> tuple[object, ...]:
         return object.__new__, (Plan,), self._asdict()  # a copy has nothing to undo
 
@@ -73,7 +78,7 @@ def apply_here(given: Mapping[str, object], claims: bool) -> tuple[AppliedPlan, 
             setup = plan_here(given, troubles)
             undo = put_in_force(runtime, setup, troubles)
         applied = AppliedPlan(**setup.plan._asdict())
-        vars(applied)["_block"] = Block(undo)
+        vars(applied).update(_block=Block(undo), _summary=summary_lines(setup))
         runtime.has_asked = any(given.values())
         if runtime.role[:1] == (POOL,) and not runtime.has_asked:  # at the top of a spawned script
             runtime.set(Allotment(POOL, runtime.role[1]))

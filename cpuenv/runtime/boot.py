@@ -22,6 +22,7 @@ from ..policy.handoff import (
     Slice,
     gpus_mark,
     hook_is_on,
+    may_observe,
     place_mark,
     read_handoff,
 )
@@ -41,6 +42,8 @@ def start() -> None:
         activate(runtime)
         if "libgomp" in os.environ.get("LD_PRELOAD", ""):
             runtime.look_for_libgomp()
+    if RATE_FILE in os.environ and may_observe(os.environ):  # also for a run without cpuenv
+        get_runtime().imports.enable(STEPS)
     if REPORTS in os.environ:
         from .reports import start_reports
 

@@ -11,7 +11,7 @@ import time
 
 from ..errors import tolerate
 from ..libraries.patching import DIAGNOSIS, REPORTING, STEPS
-from ..policy.handoff import DIAGNOSING, REPORTS, hook_is_on
+from ..policy.handoff import DIAGNOSING, REPORTS, may_observe
 from ..system import procfs
 from .crowd_notice import jobs_in_crowd
 from .runtime import Runtime
@@ -62,6 +62,6 @@ class Reporter:
 
 def start_reports(runtime: Runtime) -> None:
     runtime.reporter = runtime.counter.listeners["reporting"] = Reporter(runtime)
-    if hook_is_on(os.environ):
+    if may_observe(os.environ):
         runtime.imports.enable(STEPS, REPORTING, *[DIAGNOSIS] * (DIAGNOSING in os.environ))
     runtime.report(with_pools=False)

@@ -30,7 +30,7 @@ Axis = Callable[[Candidate], Iterator[Options]]
 
 def flags_for(options: Options) -> list[str]:
     texts = as_text(options)
-    return [word for name in OPTIONS if name in texts for word in (f"--{name}", texts[name])]
+    return [word for name in OPTIONS if name in texts for word in (OPTIONS[name].flag, texts[name])]
 
 
 def essence(setup: Setup) -> Hashable:

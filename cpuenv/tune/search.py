@@ -25,6 +25,9 @@ class Trial:
     """Without a score or a failure, the budget cut it short."""
     peak_bytes: int = 0
     output: str = ""
+    """Its last lines, of both streams."""
+    stdout: str | None = None
+    """Only of a run that came to its own end."""
 
 
 class Runner(Protocol):
@@ -50,6 +53,7 @@ class Search:
         self.gain: Gain | None = None
         self.ran_out_of_time = self.has_tried_all = False
         self.affordable = 0
+        self.bare: Trial | None = None  # the command without cpuenv, which is no candidate
 
     @property
     def winner(self) -> Candidate | None:
@@ -65,8 +69,9 @@ class Search:
     def has_compared(self) -> bool:
         return any(each is not self.default for each, _ in self.trials)
 
-    def run(self) -> None:
+    def run(self, after_the_first: Callable[[], object] = lambda: None) -> None:
         self.attempt(self.default)
+        after_the_first()
         self.affordable = int(self.runner.seconds_left() / self.usual_seconds)
         try:
             if self.affordable > 2 * FEWEST_PAIRS + 2:

@@ -1,6 +1,7 @@
 """Run the user's command under one plan, score it, and leave nothing of it behind."""
 
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -9,13 +10,15 @@ import signal
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 from ..doctor.counters import named_numbers
+from ..job.environment import path_with_hook
 from ..job.program import Program
+from ..launcher.shell import unset_changes
 from ..launcher.start import Job
 from ..launcher.supervise import Supervisor
 from ..policy.handoff import RATE_FILE
@@ -25,13 +28,13 @@ from .scores import Readings, numbers_in
 from .search import Trial
 
 POLL_SECONDS, GRACE_SECONDS, DRAIN_SECONDS = 0.2, 2.0, 0.5
-KEPT_LINES, LONGEST_LINE = 30, 1 << 16
+KEPT_LINES, LONGEST_LINE, KEPT_BYTES = 30, 1 << 16, 1 << 20
 WALL, METRIC, STEPS = "wall time", "metric", "step rate"
 
 
 @dataclass
 class Session:
-    """What all the trials of one `cpuenv tune` share."""
+    """What all the trials of one `cpuenv tune` or `compare` share."""
 
     program: Program
     command: Sequence[str]
@@ -46,15 +49,31 @@ class Session:
         self.window = min(max(self.budget / 100, 1.0), 20.0)
         self.basis = METRIC if self.metric else None  # else the first trial shows which it is
         self.is_ctrl_c = False
+        self.whole_run_seconds = 0.0  # a job that ends within these is scored by its wall time
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def run(self, candidate: Candidate, limit: float) -> Trial:
+    def run(self, candidate: Candidate, limit: float, is_bare: bool = False) -> Trial:
+        copies = candidate.setup.plan.trainers if self.spawn else 0
+        job = Job(None if is_bare else candidate.setup, self.program, self.command, copies)
+        return self.run_job(job, limit, is_bare)
+
+    def variables(self, is_bare: bool) -> dict[str, str | None]:
+        changes: dict[str, str | None] = {}
+        if is_bare:  # the switch is for a script that calls apply()
+            changes = {**unset_changes(os.environ), "CPUENV_OFF": "1"}
+        if self.basis != WALL:
+            # Unbuffered, or a running score would sit in Python's buffer until the job ends.
+            changes |= {RATE_FILE: str(self.rate_file), "PYTHONUNBUFFERED": "1"}
+            changes["PYTHONPATH"] = path_with_hook(os.environ)
+        return changes
+
+    def run_job(self, job: Job, limit: float, is_bare: bool) -> Trial:
         while True:
             self.rate_file.write_text("")
             with open(self.rate_file) as rates, selectors.DefaultSelector() as outputs:
-                running = Running(self, candidate, rates, outputs)
+                running = Running(self, job.starts(self.variables(is_bare)), rates, outputs)
                 trial = running.finish(limit)
             if running.job.ending:
                 self.is_ctrl_c = (
@@ -68,7 +87,11 @@ class Session:
 
 class Running:
     def __init__(
-        self, session: Session, candidate: Candidate, rates: TextIO, outputs: selectors.BaseSelector
+        self,
+        session: Session,
+        starts: list[Callable[[], object]],
+        rates: TextIO,
+        outputs: selectors.BaseSelector,
     ) -> None:
         self.session, self.rates, self.outputs = session, rates, outputs
         self.readings: dict[int, Readings] = defaultdict(Readings)
@@ -76,27 +99,25 @@ class Running:
         self.lines: deque[str] = deque(maxlen=KEPT_LINES)
         self.peak_bytes = 0
         self.sources: dict[str, str] = {}
-        # Unbuffered, or a running score would sit in Python's buffer until the job ends.
-        extra = {RATE_FILE: str(session.rate_file), "PYTHONUNBUFFERED": "1"}
-        copies = candidate.setup.plan.trainers if session.spawn else 0
-        starts = Job(candidate.setup, session.program, session.command, copies).starts(extra)
-        self.pipes = [os.pipe() for _ in starts]
+        self.stdout = bytearray()
+        self.pipes = [(os.pipe(), os.pipe()) for _ in starts]  # each trainer's stdout and stderr
         self.job = Supervisor(
-            [partial(redirected, pipe[1], start) for pipe, start in zip(self.pipes, starts)],
+            [partial(redirected, o[1], e[1], start) for (o, e), start in zip(self.pipes, starts)],
             GRACE_SECONDS,
             "a trial has no time to save",
-            closing=[writing for _, writing in self.pipes],
+            closing=[writing for pair in self.pipes for _, writing in pair],
         )
         self.started = self.job.started
-        for reading, _ in self.pipes:
-            outputs.register(reading, selectors.EVENT_READ)
+        for rank, pair in enumerate(self.pipes):
+            for reading, _ in pair:
+                outputs.register(reading, selectors.EVENT_READ, rank)
         outputs.register(self.job.signals.arrivals, selectors.EVENT_READ)
 
     def finish(self, limit: float) -> Trial:
         with self.job:
             trial = self.follow(limit)
             self.job.stop(lambda: self.read_output(0))
-        for reading, _ in self.pipes:
+        for reading, _ in itertools.chain(*self.pipes):
             os.close(reading)
         return trial
 
@@ -112,14 +133,22 @@ class Running:
                 while self.read_output(0) and time.monotonic() < now + DRAIN_SECONDS:
                     pass
                 self.read_rates()
-                return self.result(now, f"ended with status {status}" if status else None)
+                if now - self.started < self.session.whole_run_seconds:
+                    self.session.basis = WALL
+                trial = self.result(now, f"ended with status {status}" if status else None)
+                return replace(trial, stdout=self.stdout.decode(errors="surrogateescape"))
             if now >= next_poll:
                 self.read_rates()
                 self.measure_memory()
                 next_poll = now + min(POLL_SECONDS, now - self.started)
             window = self.session.window
-            if self.readings and all(
-                each.is_enough(now, window) for each in self.readings.values()
+            may_stop = (
+                self.session.basis != WALL and now - self.started > self.session.whole_run_seconds
+            )
+            if (
+                may_stop
+                and self.readings
+                and all(each.is_enough(now, window) for each in self.readings.values())
             ):
                 return self.result(now)
             if now >= self.started + limit:
@@ -131,12 +160,14 @@ class Running:
         ]
         for key in ready:
             data = os.read(key.fd, LONGEST_LINE)
+            if key.fd == self.pipes[0][0][0] and len(self.stdout) < KEPT_BYTES:
+                self.stdout += data[: KEPT_BYTES - len(self.stdout)]
             *lines, rest = re.split(rb"[\r\n]+", self.unfinished[key.fd] + (data or b"\n"))
             self.unfinished[key.fd] = rest[-LONGEST_LINE:]
             for line in (line.decode(errors="replace") for line in lines if line):
                 self.lines.append(line)
                 for value in numbers_in(line, self.session.metric) if self.session.metric else ():
-                    self.readings[key.fd].add(value, time.monotonic())
+                    self.readings[key.data].add(value, time.monotonic())
             if not data:
                 self.outputs.unregister(key.fd)
         return bool(ready)
@@ -177,8 +208,8 @@ class Running:
         )
 
 
-def redirected(output: int, start: Callable[[], object]) -> None:
+def redirected(output: int, errors: int, start: Callable[[], object]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
-    os.dup2(output, 2)
+    os.dup2(errors, 2)
     start()

@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any
 
 from quota import inside, one_cpu_quota
-from rivals import DEFAULT, SITUATIONS, Situation, Unavailable, rival_named
-from workloads import WORKLOADS
+from rivals import SITUATIONS, Situation, Unavailable, rival_named
+from workloads import CROWDED, WORKLOADS
 
 TRAINER = str(Path(__file__).with_name("trainer.py"))
-LONG_RUN, LONGEST_TURN = 5, 180
+LONGEST_TURN = 900
 Result = dict[str, Any]
 
 
@@ -110,13 +110,9 @@ def compare(title: str, situation: Situation, given: argparse.Namespace) -> Iter
             print(f"{title}: round {round_ + 1} of {given.rounds}", file=sys.stderr, flush=True)
             for workload in workloads:
                 for rival in random.sample(list(teams), len(teams)):
-                    measured = teams[rival].measure(workload, given.seconds, weighs=round_ == 0)
+                    weighs = round_ == 0 and situation.workloads != CROWDED
+                    measured = teams[rival].measure(workload, given.seconds, weighs)
                     yield {"rival": rival, "workload": workload, "round": round_, **measured}
-        if title == "2 trainers":
-            for rival in teams.keys() & {DEFAULT}:
-                for workload in workloads:
-                    measured = teams[rival].measure(workload, given.seconds * LONG_RUN, weighs=True)
-                    yield {"rival": rival, "workload": workload, "long": True, **measured}
 
 
 def main() -> None:

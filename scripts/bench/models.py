@@ -57,6 +57,13 @@ def conv() -> Step:
     return regression(nn.Sequential(*layers, nn.Flatten(), nn.Linear(4096, 10)), 64, 3, 32, 32)
 
 
+def wide_conv() -> Step:
+    """Each activation takes 32 MiB."""
+    layers = nn.Conv2d(3, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()
+    head = nn.Conv2d(32, 32, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+    return regression(nn.Sequential(*layers, *head), 64, 3, 64, 64)
+
+
 def transformer() -> Step:
     layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
     return regression(nn.TransformerEncoder(layer, 2), 16, 64, 128)

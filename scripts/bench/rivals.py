@@ -110,6 +110,7 @@ def rival_named(name: str) -> Rival:
 MAIN = (NONE, TORCHRUN, EQUIPPED, DEFAULT)
 FEW = ("dssm", "mlp", "sklearn")
 BESIDE = tuple(name for name in IN_A_CROWD if name != TOLD)
+WHOLE = {1: "whole programs, alone", 2: "whole programs, two at once"}
 SITUATIONS = {
     "pools that fight": Situation(1, MAIN, workloads=FIGHTING),
     "workers and ranks": Situation(1, MAIN, workloads=TREES),

@@ -45,6 +45,7 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "bn-126000x16": with_torch("batch_norm", 126_000, 16),
     "bn-215857x64": with_torch("batch_norm", 215_857, 64),
     "bn-136000x16x16": with_torch("batch_norm", 136_000, 16, 16),
+    "wide-conv": with_torch("wide_conv"),
     "loader": with_torch("loader"),
     "numpy": numpy_job,
     "sklearn": sklearn_job,
