@@ -169,3 +169,29 @@ def test_the_manuals_jupyter_kernel(tmp_path, monkeypatch):
         asked = {"threads": "__import__('torch').get_num_threads()"}
         reply = kernel.execute("", user_expressions=asked, reply=True, timeout=120)
     assert reply["content"]["user_expressions"]["threads"]["data"]["text/plain"] == "1"
+
+
+@pytest.mark.parametrize(
+    "job", [[*RUN, *LIGHTNING, "trainer", "ddp"], [*SPAWN, *ACCELERATE]], ids=["ddp", "accelerate"]
+)
+def test_each_rank_gets_the_same_batches_with_other_workers(job, tmp_path):
+    plain, _ = ranks(*job, cwd=tmp_path)
+    changed, said = ranks(*job, env={"CPUENV_NUM_WORKERS": "2"}, cwd=tmp_path)
+    assert [seen["batches"] for seen in changed] == [seen["batches"] for seen in plain]
+    assert "--num-workers" not in said
+
+
+def test_a_stock_hugging_face_trainer_gets_its_workers_and_then_its_threads(tmp_path):
+    job = [
+        *RUN,
+        "--num-workers",
+        "auto",
+        "--threads",
+        "auto",
+        sys.executable,
+        JOBS / "slow_trainer.py",
+    ]
+    _, said = ranks(*job, cwd=tmp_path)
+    assert "--num-workers: settled on" in said
+    assert "settled on 0" not in said
+    assert "--threads auto: settled on" in said

@@ -12,7 +12,7 @@ from cpuenv.libraries.patching import PACKAGES, library_class
 from cpuenv.policy.request import OPTIONS
 
 PACKAGE = PROJECT / "cpuenv"
-LAYERS = "__main__ cli tune doctor launcher __init__ api runtime steps job libraries system"
+LAYERS = "__main__ cli tune doctor launcher __init__ api runtime loading steps job libraries system"
 LAYERS = [*LAYERS.split(), "policy", "topology", "cpulist", "errors", "record", "text", "hints"]
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
 
@@ -71,7 +71,8 @@ def test_a_planted_lazy_import_is_caught(module, line, fault):
 def test_all_that_the_hook_can_reach_loads_in_python_3_8():
     reached = ["runtime.boot", *(name for name in MODULES if name.startswith("libraries."))]
     for module in reached:
-        reached += GRAPH[module].difference(reached)
+        without_torch = {name for name in GRAPH[module] if not name.startswith("loading")}
+        reached += without_torch.difference(reached)
     assert "policy.planner" in reached
     code = "".join(f"import cpuenv.{module}\n" for module in reached)
     code += "cpuenv.plan(trainers=2, loaders=1); cpuenv.worker_init()"

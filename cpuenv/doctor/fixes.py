@@ -89,7 +89,8 @@ def with_a_fix(finding: Finding, window: Window) -> Finding:
 
 def one_fix_for_all(findings: Sequence[Finding], window: Window) -> str:
     """Merge the findings' `cpuenv run` lines. Where they disagree, the worst finding wins."""
-    lines = [rerun(window) if each.fix.startswith("cpuenv pin") else each.fix for each in findings]
+    as_flags = {"stacked": rerun(window), "loader-bound": rerun(window, num_workers="auto")}
+    lines = [as_flags.get(each.code, each.fix) for each in findings]
     flags = [split_run(shlex.split(line))[0] for line in lines if line.startswith("cpuenv run ")]
     if len(flags) < 2:
         return ""

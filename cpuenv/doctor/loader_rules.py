@@ -6,7 +6,8 @@ from ..text import counted, duration_text, size_text
 from .fixes import options_in_force, rerun
 from .samples import Finding, Process, Thread, Window
 
-MOST_WORKERS = 64
+MOST_WORKERS, LONG_WAIT = 64, 0.15
+AUTO = " `cpuenv run --num-workers auto` finds the count with no change to the script."
 PREPARE_ONCE = "dataset = [dataset[n] for n in range(len(dataset))]"
 
 
@@ -32,19 +33,19 @@ def workers_fix(window: Window, workers: int, wanted: float, load_each: float) -
     room = min(MOST_WORKERS, round(cpus / max(load_each, 0.01)))
     count = min(math.ceil(min(wanted, MOST_WORKERS + 1)), max(1, room))
     if count <= workers:
-        return PREPARE_ONCE, "More workers have no room: prepare the data once, or add CPUs."
+        return PREPARE_ONCE, "More workers have no room: prepare the data once, or add CPUs." + AUTO
     advice = (
         "That many would keep up." if count >= wanted else "There is room for no more than that."
     )
     if load_each < 0.3:
         advice += " Loading mostly waits, as on a network, so the workers need few CPUs."
-    return f"DataLoader(dataset, num_workers={count}, persistent_workers=True)", advice
+    return f"DataLoader(dataset, num_workers={count}, persistent_workers=True)", advice + AUTO
 
 
 def measured_loader_bound(window: Window) -> Finding | None:
     timed = (each for each in window.stepping if each.loader_workers is not None)
     seen = max(timed, key=lambda each: each.waiting / each.seconds, default=None)
-    if seen is None or (share := seen.waiting / seen.seconds) < 0.5:
+    if seen is None or (share := seen.waiting / seen.seconds) < LONG_WAIT:
         return None
     workers = seen.loader_workers or 0
     loading = (workers * seen.seconds if workers else seen.waiting) / seen.steps

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 COULD_NOT_LOOK = 2
 SHORTEST_WINDOW = 0.2
+MOST_RATES = 16
 LONGEST_START_UP = GRACE = 30.0
 
 
@@ -45,7 +46,7 @@ def observe_pid(pid: int, seconds: float) -> tuple[Window, list[str]]:
         raise Failure(f"process {pid} ended before it could be measured", COULD_NOT_LOOK)
     if not is_running:
         remarks.append(f"the job ended after {window.seconds:.1f} s, so this report is partial")
-    return window, remarks + blind_spots(window)
+    return window, remarks + remarks_on(window)
 
 
 def observe_command(
@@ -83,7 +84,7 @@ def observe_command(
         supervisor.pass_on_ctrl_c()
         raise Failure(f"{outcome} before it could be measured", COULD_NOT_LOOK)
     remarks = [f"{outcome}; its first {start_up:.1f} s are left out as start-up"]
-    return window, remarks + blind_spots(window), supervisor
+    return window, remarks + remarks_on(window), supervisor
 
 
 def training_window(sampler: Sampler, inside: dict[int, Inside]) -> tuple[Window | None, float]:
@@ -97,8 +98,15 @@ def training_window(sampler: Sampler, inside: dict[int, Inside]) -> tuple[Window
     return window and dataclasses.replace(window, inside=inside), start - first
 
 
-def blind_spots(window: Window) -> list[str]:
-    remarks = [] if window.working else ["the job was idle: it waits for something outside itself"]
+def remarks_on(window: Window) -> list[str]:
+    stepping = [each for each in window.inside.values() if each.seconds]
+    remarks = [
+        f"pid {each.pid} took {each.steps / each.seconds:,.1f} steps/s, and waited for data"
+        f" {each.waiting / each.seconds:.0%} of the time"
+        for each in stepping[:MOST_RATES]
+    ]
+    if not (window.working or stepping):
+        remarks.append("the job was idle: it waits for something outside itself")
     remarks += window_remarks(window)
     if hidden := sum(p.settings is None and bool(p.command) for p in window.processes.values()):
         remarks.append(

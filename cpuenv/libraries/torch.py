@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from ..hints import Any, Patch, Role
 from ..policy.allotment import LOADER, RANK
 from .library import PER_THREAD, Library, patches
-from .patching import DIAGNOSIS, STEPS, TUNING, around
+from .patching import DIAGNOSIS, LOADING, STEPS, TUNING, around
 
 BATCHES_AHEAD = 2  # DataLoader's default prefetch_factor
 
@@ -24,7 +24,9 @@ class Torch(Library):
         target = process._target
         if target.__name__ == "_worker_loop":
             workers = dict(zip(target.__code__.co_varnames, process._args))["num_workers"]
-            return LOADER, max(1, self.runtime.budget // (workers + 1))
+            plan = self.runtime.plan  # under --num-workers, a batch may not depend on the count
+            is_chosen = plan and "num_workers" in plan.options
+            return LOADER, 1 if is_chosen else max(1, self.runtime.budget // (workers + 1))
         is_rank = (target.__module__, target.__name__) == ("torch.multiprocessing.spawn", "_wrap")
         return rank_role(*process._args[:2]) if is_rank else None
 
@@ -46,6 +48,10 @@ class Torch(Library):
         def check(loader: Any) -> Patch:
             if loader.num_workers <= self.runtime.usable_cpus:
                 yield (SimpleNamespace(num_workers=0),), {}
+
+    @patches("torch.utils.data", purpose=LOADING, since=(2, 0))
+    def choose_the_workers(self, module: Any) -> None:
+        self.runtime.take_over_loaders()
 
     @patches("torch._dynamo.convert_frame", purpose=TUNING, since=(2, 4))
     def fix_the_count_for_compiled_code(self, module: Any) -> None:

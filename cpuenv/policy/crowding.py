@@ -38,12 +38,11 @@ class Crowding:
         busy = sum(a + b >= BUSY for a, b in zip(load.running, load.queued))
         self.team = max(busy, self.team * self.is_crowded)
         margin = LEAST_QUEUE + QUEUE_PER_CPU * load.cpus
-        if self.is_crowded:
-            # Sleeping shortens the queue, and each wake-up adds to it. So ask what spinning needs.
-            lacks_cpus = self.team + load.others > load.cpus + margin
-            is_queueing = lacks_cpus and queued > NEGLIGIBLE_QUEUE * (running + queued)
-        else:
-            is_queueing = queued > margin
+        # A queue alone is no crowd: the kernel may stack new threads, and each wake-up adds to it.
+        lacks_cpus = self.team + load.others > load.cpus + margin
+        # Sleeping shortens the queue, so a shorter one keeps a crowd than starts one.
+        longest = NEGLIGIBLE_QUEUE * (running + queued) if self.is_crowded else margin
+        is_queueing = lacks_cpus and queued > longest
         if is_queueing:
             self.count(load)
         self.calm_looks = 0 if is_queueing else self.calm_looks + 1

@@ -86,6 +86,14 @@ class Request(Record):
     loaders: int = option(
         0, "CPUs of each slice to leave to data loading. Default: 0.", least=0, tune=6
     )
+    num_workers: int | str | None = option(
+        None,
+        "Each DataLoader's workers; auto finds them as the job runs. Default: the script's.",
+        least=0,
+        choices=("auto",),
+        tune=8,
+        movable=False,
+    )
     cpus: list[int] | None = option(None, "Use only these CPUs, such as 4-11,16.", metavar="LIST")
     cores: str = choice(
         "logical physical fast", "Count every CPU (the default), one a core, or one a fast core."

@@ -9,7 +9,7 @@ import sys
 
 from ..errors import tolerate
 from ..hints import Any, Callable, Patch
-from ..libraries.patching import RUNNING, STEPS, around, replace
+from ..libraries.patching import LOADING, RUNNING, STEPS, around, replace
 from ..policy import kmp
 from ..policy.handoff import (
     EXPORT,
@@ -129,6 +129,8 @@ def activate(runtime: Runtime) -> None:
     if runtime.plan and hook_is_on(os.environ):
         add_hooks(runtime)
         runtime.imports.enable(RUNNING, *[STEPS] * (RATE_FILE in os.environ))
+        if "num_workers" in runtime.plan.options:
+            runtime.imports.enable(LOADING)
         if runtime.plan.adapts and runtime.plan.base:  # after an export, nothing may be moved
             from ..steps.auto import start_tuning
 

@@ -43,7 +43,6 @@ class Monitor:
         self.spins: dict[str, gomp.SpinCount | None] = {}
         self.trouble = "" if self.times.read() else "the kernel keeps no scheduler statistics"
         self.begin_process()
-        self.let_spin(True)
         atexit.register(self.end)
 
     def begin_process(self) -> None:
@@ -54,6 +53,7 @@ class Monitor:
         self.looked = self.worked = now()
         self.usage = getrusage(RUSAGE_SELF)
         self.last: tuple[float, dict[int, tuple[float, float]], dict[int, Any]] | None = None
+        self.let_spin(True)
 
     def start(self) -> None:
         if self.trouble or self.has_ended:
@@ -108,8 +108,9 @@ class Monitor:
             self.last = None
         elif load := self.measure():
             self.crowding.look(load, self.looked)
-        is_wanted = self.runtime.plan is not None and is_left_to_us(os.environ)
-        self.let_spin(not (self.crowding.is_crowded and is_wanted))
+        if was_crowded or self.crowding.is_crowded:
+            is_wanted = self.runtime.plan is not None and is_left_to_us(os.environ)
+            self.let_spin(not (self.crowding.is_crowded and is_wanted))
 
     def measure(self) -> Load | None:
         last, self.last = self.last, (now(), self.times.read(), read_cpus())

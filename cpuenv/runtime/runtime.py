@@ -183,6 +183,11 @@ class Runtime:
 
                     start_monitor(self)
 
+    def take_over_loaders(self) -> None:
+        from ..loading.takeover import take_over
+
+        take_over(self)
+
     def take_share(self, threads: int, reason: str) -> None:
         if self.plan and threads != self.plan.threads and not self.has_asked:
             self.set(Allotment(reason, threads))

@@ -8,6 +8,7 @@ from ..errors import say
 from ..hints import Any, Runtime
 from ..libraries.patching import STEPS, TUNING
 from ..policy.handoff import RATE_FILE, hook_is_on
+from .ranks import waits_for_other_ranks
 
 FIRST_PID = "_CPUENV_FIRST_PID"  # the one process of a job that says so if it sees no step
 
@@ -34,7 +35,11 @@ class TunerStarter:
         self.tuner = None
 
     def after_step(self, seconds: float) -> None:
-        if self.tuner:
+        counter = self.runtime.counter
+        # Ranks that wait for each other must all count the same steps.
+        if counter.steps_to_wait and not waits_for_other_ranks():
+            counter.steps_to_wait -= 1
+        elif self.tuner:
             self.tuner.after_step(seconds)
         elif not self.is_fixed:  # by now the loop has loaded the libraries that it uses
             from .tuner import Tuner
@@ -44,6 +49,7 @@ class TunerStarter:
     def pause(self, is_exit: bool) -> None:
         plan, is_first = self.runtime.plan, os.environ.get(FIRST_PID) == str(os.getpid())
         expects_steps = not (self.is_for_watch or self.is_fixed or self.runtime.has_ranks)
+        expects_steps &= not self.runtime.counter.steps
         if self.tuner:
             self.tuner.pause()
         elif is_exit and is_first and expects_steps and plan and plan.adapts and not plan.rank:

@@ -20,6 +20,7 @@ PATIENCE = 20  # steps of others, after which one of the same kind takes over
 class Counter:
     def __init__(self) -> None:
         self.listeners: dict[str, Any] = {}  # each has `restart`, `after_step` and `pause`
+        self.steps_to_wait = 0  # for the thread tuner, while --num-workers auto is searching
         self.after_fork()
         atexit.register(self.pause, is_exit=True)
 

@@ -19,25 +19,17 @@ from ..policy.places import Placement, Places
 from ..policy.request import Request, from_text
 from ..system import procfs
 from ..system.loads import Loads
-from ..text import counted, whole_number
+from ..text import counted
 from ..topology.cgroups import read_quota
 from ..topology.detect import read_machine
 from ..topology.root import LiveRoot
 from .lockstep import Lockstep
+from .ranks import waits_for_other_ranks
 from .search import Search
 
 LOOK_SECONDS, PAUSE_PER_COST = 0.5, 500
 # The libraries whose counts decide how long a step takes.
 DECIDING = ("torch", "openmp", "lightgbm", "xgboost")
-
-
-def waits_for_other_ranks() -> bool:
-    group = sys.modules.get("torch.distributed")
-    if group and group.is_available() and group.is_initialized():
-        return bool(group.get_world_size() > 1)
-    return any(
-        (whole_number(os.environ.get(n)) or 1) > 1 for n in ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE")
-    )
 
 
 class Tuner:
@@ -71,6 +63,10 @@ class Tuner:
         self.alarms, self.quiet_until, self.has_just_moved = 0, 0.0, False
         self.search = (Lockstep if waits_for_other_ranks() else Search)(self.places, self.placed)
         self.is_stopped = False
+
+    @property
+    def is_trying(self) -> bool:
+        return not self.is_stopped and self.placed != self.search.best
 
     def places(self) -> Places:
         return Places(self.machine, self.cpus, self.most, self.loads.by_cpu)

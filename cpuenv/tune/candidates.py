@@ -36,7 +36,7 @@ def flags_for(options: Options) -> list[str]:
 def essence(setup: Setup) -> Hashable:
     plan = setup.plan
     places = (tuple(map(tuple, cpus)) for cpus in (plan.slices, plan.loader_cpus))
-    return plan.trainers, *places, frozenset(plan.env.items())
+    return plan.trainers, *places, frozenset(plan.env.items()), setup.request.num_workers
 
 
 class Space:
@@ -48,7 +48,7 @@ class Space:
 
     def candidate(self, options: Options) -> Candidate | None:
         """Options that come to a known plan give that plan's candidate, so it is not run twice."""
-        if options.keys() & self.fixed.keys():
+        if options.keys() & self.fixed.keys() - {"num_workers"}:
             return None
         try:
             setup = self.plan({**self.fixed, **options})
@@ -79,6 +79,7 @@ class Space:
             "trainers": [self.trainers],
             "threads": [self.threads, around(2**0.5), around(2**0.25)],
             "loaders": [self.loaders],
+            "num_workers": [self.workers],
         }
         tuned = sorted((each.tune, name) for name, each in OPTIONS.items() if each.tune)
         return [axis for _, name in tuned for axis in numeric.get(name, [choices(name)])]
@@ -113,6 +114,11 @@ class Space:
         for placement in *places.named(), *places.rungs():
             if placement.threads < evened(places.most) or placement.cpus != places.cpus:
                 yield self.placed(best, placement)
+
+    def workers(self, best: Candidate) -> Iterator[Options]:
+        """Only where the user has said auto: other scripts may not be ready for workers."""
+        for count in (0, 1, 2, 4, 8, 16, 32) if self.fixed.get("num_workers") == "auto" else ():
+            yield {**best.options, "num_workers": count}
 
     def loaders(self, best: Candidate) -> Iterator[Options]:
         for count in sorted({1, max(1, self.places(best).most // 4)}):
