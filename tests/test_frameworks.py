@@ -191,7 +191,7 @@ def test_a_stock_hugging_face_trainer_gets_its_workers_and_then_its_threads(tmp_
         sys.executable,
         JOBS / "slow_trainer.py",
     ]
-    _, said = ranks(*job, cwd=tmp_path)
+    said = run(*job, env=OFFLINE, cwd=tmp_path, timeout=300).stderr
     assert "--num-workers: settled on" in said
     assert "settled on 0" not in said
     assert "--threads auto: settled on" in said

@@ -92,7 +92,7 @@ def test_a_script_that_is_not_ready_stays_at_none(count, job, why, tmp_path):
     ("count", "job", "why"),
     [
         (3, "own_generator", "its own random generator"),
-        ("auto", "changed_attribute", "changes it"),
+        (1, "changed_attribute", "changes it"),
         (3, "changed_array", "changes it"),
         (3, "changed_global", "changes it"),
         ("auto", "counter", "as it is read"),

@@ -80,7 +80,8 @@ def compare(
         raise Failure(str(error), FAILED) from None
     setup = resolve_group(given, "--spawn", program) if spawn else resolve(given, program=program)
     # A real `cpuenv run`, so that its start-up counts.
-    run = [sys.executable, "-m", "cpuenv", "run", "-q", "--grace", str(grace)]
+    itself = sys.argv[:1] if os.path.basename(sys.argv[0]) == "cpuenv" else ["-m", "cpuenv"]
+    run = [sys.executable, *itself, "run", "-q", "--grace", str(grace)]
     run += [*flags_for(gather_options(given, {})), *["--spawn"] * spawn, *["--claim"] * claim]
     launched = Job(None, inspect_program(sys.executable), [*run, "--", *command])
     # Under --spawn both sides need the copies, which CPUENV_OFF still starts.

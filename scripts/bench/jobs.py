@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import logging
 import os
 import warnings
 from collections.abc import Callable
@@ -64,11 +63,6 @@ def busy_pool() -> Step:
     return lambda: list(pool.map(products, [300] * 2 * CPUS))
 
 
-def one_task() -> Step:
-    pool = ProcessPoolExecutor(4 * CPUS)
-    return lambda: pool.submit(products, 1000, 2).result()
-
-
 def boosting() -> Step:
     from lightgbm import LGBMRegressor
 
@@ -92,35 +86,6 @@ def agent() -> Step:
 
 def burn() -> Step:
     return lambda: sum(range(100_000))
-
-
-def search() -> Step:
-    import optuna
-
-    optuna.logging.disable_default_handler()
-    fit = boosting()
-    return lambda: optuna.create_study().optimize(lambda _: fit().n_iter_, 2 * CPUS, n_jobs=CPUS)
-
-
-def lightning() -> Step:
-    import lightning
-    import models
-    import torch
-    from lightning.fabric.plugins.environments import LightningEnvironment
-
-    def train(fabric: lightning.Fabric) -> None:
-        model = fabric.setup(models.perceptron())
-        optimizer, batch = torch.optim.Adam(model.parameters()), torch.randn(256, 572)
-        for _ in range(40):
-            optimizer.zero_grad()
-            fabric.backward(model(batch).square().mean())
-            optimizer.step()
-
-    logging.disable(logging.WARNING)
-    os.environ.pop("TORCHELASTIC_USE_AGENT_STORE", None)  # these ranks are not torchrun's
-    os.environ.pop("MASTER_PORT", None)
-    how = {"accelerator": "cpu", "devices": 2, "strategy": "ddp_fork"}
-    return lambda: lightning.Fabric(**how, plugins=LightningEnvironment()).launch(train)
 
 
 class Augmented:

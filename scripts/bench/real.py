@@ -20,6 +20,7 @@ from cpuenv.system.tree import ProcessTree, proportional_bytes
 FOLDER = Path(__file__).with_name("programs")
 PROGRAMS = sorted({path.stem for path in FOLDER.glob("*.py")} - {"photos", "sentences"})
 RANK_VARIABLES = "RANK LOCAL_RANK GROUP_RANK WORLD_SIZE LOCAL_WORLD_SIZE TORCHELASTIC_RUN_ID"
+DOWNLOAD = "import sentence_transformers as s; s.SentenceTransformer('all-MiniLM-L6-v2')"
 SAMPLE_SECONDS = 0.5
 
 
@@ -65,6 +66,8 @@ def main() -> None:
         "--rivals", nargs="+", default=[NONE, "one thread", TORCHRUN, EQUIPPED, DEFAULT]
     )
     given = parser.parse_args()
+    subprocess.run([PYTHON, "-c", DOWNLOAD], check=True, capture_output=True)
+    os.environ["HF_HUB_OFFLINE"] = "1"  # so that no run waits for the network
     given.output.parent.mkdir(parents=True, exist_ok=True)
     with given.output.open("w") as output:
         for copies in given.copies:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import BENCHMARKED, CROWDED, FIGHTING, TREES
+from workloads import CROWDED, FIGHTING
 
 PYTHON = sys.executable
 Rival = Callable[[int, Path], list[list[str]]]
@@ -32,10 +32,6 @@ def torchrun(trainers: int, scratch: Path) -> list[list[str]]:
 def run_cpu(trainers: int, *flags: str) -> list[str]:
     module = "torch.backends.xeon.run_cpu"
     return [PYTHON, "-m", module, "--disable-numactl", "--ninstances", str(trainers), *flags]
-
-
-def bare_run_cpu(trainers: int, scratch: Path) -> list[list[str]]:
-    return [run_cpu(trainers, "--use-default-allocator", "--disable-iomp")]
 
 
 def equipped_run_cpu(trainers: int, scratch: Path) -> list[list[str]]:
@@ -65,12 +61,11 @@ def run_cpu_each(trainers: int, scratch: Path) -> list[list[str]]:
     return equipped_run_cpu(1, scratch) * trainers
 
 
-NONE, TORCHRUN, BARE, EQUIPPED = "no launcher", "torchrun", "run_cpu", "run_cpu, equipped"
+NONE, TORCHRUN, EQUIPPED = "no launcher", "torchrun", "run_cpu, equipped"
 DEFAULT = "cpuenv"
 RIVALS: dict[str, Rival] = {
     NONE: no_launcher,
     TORCHRUN: torchrun,
-    BARE: bare_run_cpu,
     EQUIPPED: equipped_run_cpu,
     DEFAULT: cpuenv(),
 }
@@ -93,8 +88,8 @@ class Situation:
     rivals: tuple[str, ...]
     """The first is the baseline. A name that starts with `--` is cpuenv with those flags, and one
     with `=` is cpuenv with that variable."""
+    workloads: tuple[str, ...]
     quota: bool = False
-    workloads: tuple[str, ...] = BENCHMARKED
     neighbour: str = ""
     """The workload of one more job, which has no launcher and is not counted."""
     is_late: bool = False
@@ -108,15 +103,13 @@ def rival_named(name: str) -> Rival:
 
 
 MAIN = (NONE, TORCHRUN, EQUIPPED, DEFAULT)
+ALLOCATING = ("dssm", "conv", "wide-conv", "bn-215857x64")
 FEW = ("dssm", "mlp", "sklearn")
 BESIDE = tuple(name for name in IN_A_CROWD if name != TOLD)
 WHOLE = {1: "whole programs, alone", 2: "whole programs, two at once"}
 SITUATIONS = {
     "pools that fight": Situation(1, MAIN, workloads=FIGHTING),
-    "workers and ranks": Situation(1, MAIN, workloads=TREES),
-    "1 trainer": Situation(1, (*MAIN, "--cpu0 avoid")),
-    "2 trainers": Situation(2, (*RIVALS, "--malloc tcmalloc")),
-    "4 trainers": Situation(4, (NONE, TORCHRUN, BARE, EQUIPPED, DEFAULT), workloads=FEW[:2]),
+    "2 trainers": Situation(2, (*MAIN, "--malloc tcmalloc"), workloads=ALLOCATING),
     "1 trainer, quota": Situation(1, MAIN, quota=True, workloads=FEW),
     **{
         f"{jobs} jobs not told of each other": Situation(jobs, (*IN_A_CROWD,), workloads=CROWDED)

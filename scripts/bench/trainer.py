@@ -18,9 +18,7 @@ from pathlib import Path
 
 # Imported before the fork: each takes longer than a measurement.
 import lightgbm  # noqa: F401
-import lightning  # noqa: F401
 import models  # noqa: F401
-import optuna  # noqa: F401
 import sklearn.cluster
 import sklearn.ensemble  # noqa: F401
 import stable_baselines3  # noqa: F401

@@ -53,9 +53,8 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
 }
 BENCHMARKED = tuple(name for name in WORKLOADS if name != "tiny")
 FIGHTING = ("kmeans", "logistic", "numpy-scipy", "numpy-torch", "busy-pool")
-TREES = ("one-task", "search", "lightning", "heavy-loader", "numpy-alone", "boosting")
 CROWDED = ("mlp", "transformer", "boosting", "xgboost", "sklearn", "agent")
-IN_JOBS = (*FIGHTING, *TREES, "xgboost", "agent", "burn")
+IN_JOBS = (*FIGHTING, "heavy-loader", "numpy-alone", "boosting", "xgboost", "agent", "burn")
 WORKLOADS |= {name: getattr(jobs, name.replace("-", "_")) for name in IN_JOBS}
 
 

@@ -10,7 +10,7 @@ from transformers import (
 )
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-tokenizer, texts = AutoTokenizer.from_pretrained(NAME), sentences(240)
+tokenizer, texts = AutoTokenizer.from_pretrained(NAME), sentences(120)
 data = Dataset.from_dict({"text": texts, "label": [len(text) % 2 for text in texts]})
 data = data.map(lambda rows: tokenizer(rows["text"], truncation=True), batched=True)
 model = AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=2)

@@ -13,7 +13,7 @@ if __name__ == "__main__":
         layers += nn.ReLU(), nn.MaxPool2d(2)
     model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 2))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    for images, labels in DataLoader(Photos(2400), batch_size=32, shuffle=True, num_workers=2):
+    for images, labels in DataLoader(Photos(1400), batch_size=32, shuffle=True, num_workers=2):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()

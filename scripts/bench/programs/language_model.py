@@ -6,7 +6,7 @@ from torch import nn
 
 torch.manual_seed(0)
 vocabulary = {word: number for number, word in enumerate(dict.fromkeys(WORDS))}
-text = torch.tensor([vocabulary[word] for word in WORDS[:60_000]]).view(20, -1).t()
+text = torch.tensor([vocabulary[word] for word in WORDS[:32_000]]).view(20, -1).t()
 embed, lstm = nn.Embedding(len(vocabulary), 200), nn.LSTM(200, 200, 2, dropout=0.2)
 decode = nn.Linear(200, len(vocabulary))
 parameters = nn.ModuleList([embed, lstm, decode]).parameters()

@@ -6,4 +6,4 @@ from sklearn.model_selection import train_test_split
 
 data, other, values, others = train_test_split(*make_friedman1(200_000, 40, random_state=0))
 valid = [lightgbm.Dataset(other, others)]
-print(lightgbm.train({"verbose": -1}, lightgbm.Dataset(data, values), 1000, valid).best_score)
+print(lightgbm.train({"verbose": -1}, lightgbm.Dataset(data, values), 550, valid).best_score)

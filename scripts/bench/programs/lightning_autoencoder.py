@@ -21,4 +21,4 @@ class Autoencoder(lightning.LightningModule):
 
 lightning.seed_everything(0)
 images = DataLoader(TensorDataset(torch.rand(20_000, 784)), batch_size=64, shuffle=True)
-lightning.Trainer(max_epochs=4).fit(Autoencoder(), images)
+lightning.Trainer(max_epochs=2).fit(Autoencoder(), images)

@@ -16,4 +16,4 @@ def objective(trial: optuna.Trial) -> float:
 
 
 study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
-study.optimize(objective, n_trials=12)
+study.optimize(objective, n_trials=6)

@@ -2,4 +2,4 @@
 
 from stable_baselines3 import PPO
 
-PPO("MlpPolicy", "CartPole-v1", seed=0).learn(total_timesteps=12_000)
+PPO("MlpPolicy", "CartPole-v1", seed=0).learn(total_timesteps=6000)

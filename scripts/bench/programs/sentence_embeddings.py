@@ -4,5 +4,5 @@ from sentence_transformers import SentenceTransformer
 from sentences import sentences
 
 model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
-embeddings = model.encode(sentences(1200))
+embeddings = model.encode(sentences(600))
 print(model.similarity(model.encode(["a list of numbers"]), embeddings).argmax())
