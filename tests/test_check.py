@@ -26,6 +26,7 @@ STATUS_KEYS = {
     "pools",
     "steps_per_second",
     "data_wait",
+    "crowded",
     "problems",
 }
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}

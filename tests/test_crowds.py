@@ -88,7 +88,7 @@ def test_a_process_without_openmp_gets_no_thread():
     assert python(code, under=RUN).stdout == "None False\n"
 
 
-@pytest.mark.parametrize("version", ["", "3.12", "3.13"])
+@pytest.mark.parametrize("version", ["", pytest.param("3.12", marks=pytest.mark.slow), "3.13"])
 def test_forks_and_exits_neither_hang_nor_warn_nor_leak(version):
     interpreter = find_python(version) if version else sys.executable
     done = run(*RUN, interpreter, JOB[1], "forks_and_exits", timeout=300)

@@ -13,6 +13,7 @@ from cpuenv.job.program import usual_python
 from cpuenv.loading.search import Batch, Search
 from cpuenv.tune.candidates import space_for
 
+takes_long = pytest.mark.frameworks  # each starts torch, some of them several times
 JOB = [sys.executable, JOBS / "loaders.py"]
 
 
@@ -80,6 +81,7 @@ COUNTING = [[n, n + 1] for n in range(0, 48, 2)]
         ("auto", "in_a_daemon", "daemon"),
     ],
 )
+@takes_long
 def test_a_script_that_is_not_ready_stays_at_none(count, job, why, tmp_path):
     done = under(count, *JOB, *job.split(), cwd=tmp_path)
     assert json.loads(done.stdout) == COUNTING
@@ -100,12 +102,14 @@ def test_a_script_that_is_not_ready_stays_at_none(count, job, why, tmp_path):
         (3, "subclass", "in its own way"),
     ],
 )
+@takes_long
 def test_the_batches_are_those_without_the_flag(count, job, why):
     done = under(count, *JOB, job)
     assert done.stdout == run(*JOB, job).stdout
     assert why in done.stderr.splitlines()[-1]
 
 
+@takes_long
 def test_every_start_method_gives_the_same_batches_on_one_thread():
     none = json.loads(under(0, *JOB, "seeded").stdout)
     assert {(row[1], row[2]) for row in none} == {(0, 1)}
@@ -114,6 +118,7 @@ def test_every_start_method_gives_the_same_batches_on_one_thread():
         assert (json.loads(done.stdout), done.stderr) == ([[r[0], 1, *r[2:]] for r in none], "")
 
 
+@takes_long
 def test_two_ranks_see_other_samples_and_other_noise():
     lines = under("auto", "--trainers", "2", "--spawn", *JOB, "ranks").stdout.splitlines()
     rows = [row for line in lines for row in json.loads(line)]
@@ -121,6 +126,7 @@ def test_two_ranks_see_other_samples_and_other_noise():
     assert len({draw for row in rows for draw in row[3:]}) == 3 * 48
 
 
+@takes_long
 def test_auto_settles_within_one_epoch_and_names_the_flag():
     line = under("auto", "--threads", "auto", *JOB, "slow_storage").stderr
     assert "--num-workers: settled on" in line

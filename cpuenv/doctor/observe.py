@@ -99,8 +99,15 @@ def training_window(sampler: Sampler, inside: dict[int, Inside]) -> tuple[Window
 
 
 def remarks_on(window: Window) -> list[str]:
+    remarks = []
+    if hidden := sum(p.settings is None and bool(p.command) for p in window.processes.values()):
+        remarks.append(
+            f"this report is partial: the variables of {counted(hidden, 'process')} are unknown."
+            " Those of another user cannot be read, nor their libraries, memory and I/O, and"
+            " a process that renames itself erases them"
+        )
     stepping = [each for each in window.inside.values() if each.seconds]
-    remarks = [
+    remarks += [
         f"pid {each.pid} took {each.steps / each.seconds:,.1f} steps/s, and waited for data"
         f" {each.waiting / each.seconds:.0%} of the time"
         for each in stepping[:MOST_RATES]
@@ -108,10 +115,4 @@ def remarks_on(window: Window) -> list[str]:
     if not (window.working or stepping):
         remarks.append("the job was idle: it waits for something outside itself")
     remarks += window_remarks(window)
-    if hidden := sum(p.settings is None and bool(p.command) for p in window.processes.values()):
-        remarks.append(
-            f"this report is partial: the variables of {counted(hidden, 'process')} are unknown."
-            " Those of another user cannot be read, nor their libraries, memory and I/O, and"
-            " a process that renames itself erases them"
-        )
     return remarks

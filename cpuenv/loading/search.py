@@ -7,17 +7,18 @@ since storage and shared CPUs can make more workers useless.
 from __future__ import annotations
 
 import math
-
-from ..record import Record
+from operator import add
+from typing import NamedTuple
 
 WINDOW_SECONDS, SETTLED_SECONDS, GLANCE_SECONDS = 1.0, 2.0, 0.3
 HEADROOM, MORE, FEWER = 1.15, 1.4, 0.67
 AS_FAST, CLEARLY_SLOWER = 1.05, 1.5
 STARVED, SHIFT = 0.04, 0.12  # shares of the time spent waiting
+RECEIVING = 0.2  # up to this share may be the cost of taking batches that are ready
 FIRST_REST_SECONDS = 4.0
 
 
-class Batch(Record):
+class Batch(NamedTuple):
     """Seconds that were spent on one batch, or on several in all."""
 
     waiting: float = 0.0
@@ -27,10 +28,10 @@ class Batch(Record):
     """In its worker, less the time that this queued for a CPU."""
     loading_cpu: float = 0.0
     trainer_cpu: float = 0.0
-    count: int = 1
+    batches: int = 1
 
-    def __add__(self, other: Batch) -> Batch:
-        return Batch(**{name: vars(self)[name] + vars(other)[name] for name in self._fields})
+    def plus(self, other: Batch) -> Batch:
+        return Batch(*map(add, self, other))
 
     @property
     def seconds(self) -> float:
@@ -38,7 +39,7 @@ class Batch(Record):
 
     @property
     def each(self) -> float:
-        return self.seconds / self.count
+        return self.seconds / self.batches
 
     @property
     def wait(self) -> float:
@@ -57,7 +58,7 @@ class Search:
     def begin(self, workers: int) -> None:
         """New workers start with a pause, and then a burst of the batches that they have ready."""
         self.current, self.to_skip = workers, max(1, 2 * workers)
-        self.window, self.skipped = Batch(count=0), Batch(count=0)
+        self.window, self.skipped = Batch(batches=0), Batch(batches=0)
 
     def end_epoch(self) -> None:
         """From here on, starting workers is a cost that each epoch has."""
@@ -66,20 +67,22 @@ class Search:
     def add(self, batch: Batch) -> bool:
         """Return whether it is time to `decide`."""
         if self.to_skip:
-            self.to_skip, self.skipped = self.to_skip - 1, self.skipped + batch
+            self.to_skip, self.skipped = self.to_skip - 1, self.skipped.plus(batch)
             return self.is_far_off(self.skipped)
-        self.window += batch
+        self.window = self.window.plus(batch)
         if self.is_settled:
-            return self.window.seconds >= SETTLED_SECONDS and self.window.count >= 2 * self.current
+            return (
+                self.window.seconds >= SETTLED_SECONDS and self.window.batches >= 2 * self.current
+            )
         fastest = min((each.each for each in self.results.values()), default=math.inf)
         is_loser = self.window.each > CLEARLY_SLOWER * fastest or self.is_far_off(self.window)
-        if self.window.count < max(2, self.current * (1 if is_loser else 2)):
+        if self.window.batches < max(2, self.current * (1 if is_loser else 2)):
             return False
         return self.window.seconds >= (GLANCE_SECONDS if is_loser else WINDOW_SECONDS)
 
     def is_far_off(self, seen: Batch) -> bool:
         """The script's own count needs no careful timing if it is several times too high or low."""
-        if self.results or self.first_wait is not None or seen.count < (4 if self.current else 2):
+        if self.results or self.first_wait is not None or seen.batches < (4 if self.current else 2):
             return False
         return not self.current / 4 <= self.enough(seen) <= 4 * self.current + 2
 
@@ -89,13 +92,13 @@ class Search:
         return max(1, round(HEADROOM * seen.loading / pace + 0.25))
 
     def decide(self, fewest: int, most: int) -> None:
-        seen = self.window if self.window.count else self.skipped
+        seen = self.window if self.window.batches else self.skipped
         if self.first_wait is None:
             self.first_wait = seen.wait
         if self.is_settled and not self.has_shifted(seen, most):
-            self.window = Batch(count=0)
+            self.window = Batch(batches=0)
             return
-        if self.window.count:
+        if self.window.batches:
             self.results[self.current] = seen
         allowed = {n: each for n, each in self.results.items() if fewest <= n <= max(fewest, most)}
         best, wishes = self.current, [self.enough(seen)]
@@ -108,14 +111,15 @@ class Search:
         following = untried[0] if untried else max(fewest, min(most, best))
         if following != self.current:
             self.begin(following)
-        self.window = Batch(count=0)
+        self.window = Batch(batches=0)
 
     def wishes(self, best: int, seen: Batch) -> list[int]:
         enough, is_starved = self.enough(seen), seen.wait > STARVED
         has_cpus = seen.loading_cpu + seen.trainer_cpu < 0.85 * self.cpus * seen.seconds
         is_near = any(n and abs(n - enough) <= 0.1 * enough for n in self.results)
         wishes = [enough] * (not is_near and (is_starved or enough < best))
-        if is_starved and has_cpus and max(self.results) <= best:
+        may_gain = best < enough or seen.wait > RECEIVING
+        if is_starved and may_gain and has_cpus and max(self.results) <= best:
             wishes.append(math.ceil(MORE * best) or 1)
         if best and (best <= 3 or is_starved or enough < best):
             wishes.append(min(best - 1, math.ceil(FEWER * best)))

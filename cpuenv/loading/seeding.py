@@ -29,11 +29,15 @@ def clocks() -> tuple[float, float]:
     return time.perf_counter() - sum(map(int, queued)) / 1e9, time.thread_time()
 
 
-def begin_fetch(seed: int, indices: Any) -> Any:
+def seed_generators(seed: int) -> None:
     torch.default_generator.manual_seed(seed)  # torch.manual_seed would also seed the GPUs
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed((seed + NUMPY_OFFSET) % 2**32)
+
+
+def begin_fetch(seed: int, indices: Any) -> Any:
+    seed_generators(seed)
     FETCH.clocks = clocks()
     return indices
 
@@ -77,7 +81,7 @@ class LikeAWorker:
     @contextlib.contextmanager
     def fetching(self) -> Iterator[None]:
         numpy = sys.modules.get("numpy")
-        states = torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()
+        states: Any = torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()
         torch.get_num_threads()  # in a new thread, its first call sets the count
         sizes = [(pool, size) for pool in self.pools if (size := pool.read()) > 1]
         mkl_size = self.set_mkl and self.set_mkl(1)
@@ -92,5 +96,8 @@ class LikeAWorker:
                 self.set_mkl(mkl_size)
             torch.set_rng_state(states[0])
             random.setstate(states[1])
-            if numpy:
+            if numpy and isinstance(states[2], dict):  # the job has put in another algorithm
                 numpy.random.set_state(states[2])
+            elif numpy:
+                name, words, *rest = states[2]
+                numpy.random.set_state((name, words.tolist(), *rest))  # far slower from an array

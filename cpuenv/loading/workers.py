@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from .indices import Indices
 from .readiness import start_method
-from .seeding import LikeAWorker, TimedCollate, begin_fetch
+from .seeding import LikeAWorker, TimedCollate, seed_generators
 
 
 class OurLoader(DataLoader):  # type: ignore[misc]
@@ -29,7 +30,9 @@ class Feed:
     def __iter__(self) -> Iterator[Any]:
         while self.indices and (task := self.indices.give()):
             self.pending += 1
-            yield task if self.has_workers else begin_fetch(task.seed, task.indices)
+            if not self.has_workers:
+                seed_generators(task.seed)
+            yield task if self.has_workers else task.indices
 
 
 class Workers:
@@ -39,11 +42,12 @@ class Workers:
         options = {
             "sampler" if loader.batch_sampler is None else "batch_sampler": self.feed,
             "batch_size": None if loader.batch_sampler is None else 1,
-            "collate_fn": TimedCollate(loader.collate_fn, count > 0 == loader.num_workers),
+            "collate_fn": loader.collate_fn,
             "pin_memory": loader.pin_memory,
             "generator": torch.Generator().manual_seed(seed),
         }
         if count:
+            options["collate_fn"] = TimedCollate(loader.collate_fn, not loader.num_workers)
             names = "prefetch_factor", "persistent_workers", "timeout", "worker_init_fn"
             options.update({name: getattr(loader, name) for name in names})
             options["multiprocessing_context"] = loader.multiprocessing_context or start_method(
@@ -60,7 +64,9 @@ class Workers:
         try:
             if self.like_a_worker is None:
                 return next(self.batches)  # type: ignore[no-any-return]
+            started, cpu = time.perf_counter(), time.thread_time()
             with self.like_a_worker.fetching():
-                return next(self.batches)  # type: ignore[no-any-return]
+                batch = next(self.batches)
+            return batch, time.perf_counter() - started, time.thread_time() - cpu
         finally:
             self.feed.pending -= 1

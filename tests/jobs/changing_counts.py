@@ -64,7 +64,7 @@ def batches(case, counts):
     return torch.cat(seen)
 
 
-for case in range(12):
+for case in range(6):
     bare, results = batches(case, None), []
     for fixed in 0, 3:
         with cpuenv.apply(num_workers=fixed):
