@@ -18,6 +18,8 @@ from typing import Any
 
 import torch
 
+from ..errors import tolerate
+
 MOST_OBJECTS, ITEMS_SEARCHED, ITEMS_WATCHED, NUMBERS_WATCHED = 400, 16, 512, 2048
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 PLAIN = (str, bytes, int, float, complex, type(None), range, logging.Logger)
@@ -144,8 +146,10 @@ class Contents:
         return objects, numbers
 
     def has_changed(self) -> bool:
-        (objects, numbers), (earlier, earlier_numbers) = self.state(), self.before
-        return numbers != earlier_numbers or not all(map(is_, objects, earlier))
+        with tolerate(Exception):  # as when another thread changes it meanwhile
+            (objects, numbers), (earlier, earlier_numbers) = self.state(), self.before
+            return numbers != earlier_numbers or not all(map(is_, objects, earlier))
+        return True
 
 
 def tensors_in(batch: Any) -> Sequence[torch.Tensor]:
