@@ -172,7 +172,9 @@ def test_the_manuals_jupyter_kernel(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "job", [[*RUN, *LIGHTNING, "trainer", "ddp"], [*SPAWN, *ACCELERATE]], ids=["ddp", "accelerate"]
+    "job",
+    [pytest.param([*RUN, *LIGHTNING, "trainer", "ddp"], marks=slow), [*SPAWN, *ACCELERATE]],
+    ids=["ddp", "accelerate"],
 )
 def test_each_rank_gets_the_same_batches_with_other_workers(job, tmp_path):
     plain, _ = ranks(*job, cwd=tmp_path)

@@ -8,6 +8,7 @@ CALM_PAUSE, CROWDED_PAUSE = 0.07, 0.25
 # Threads that spin on shared CPUs lose them at the end of each of the scheduler's slices.
 PREEMPTIONS_A_SECOND = 50
 LEAST_QUEUE, QUEUE_PER_CPU = 0.25, 0.005
+WAKING_PER_CPU = 0.05  # the kernel's time for a sleeping team's wake-ups passes for others' load
 BUSY, NEGLIGIBLE_QUEUE = 0.1, 0.05
 FEWEST_CALM_LOOKS, MOST_CALM_LOOKS, RELAPSE_SECONDS = 1, 6, 2.0
 WORTH_TELLING = 0.25
@@ -23,6 +24,8 @@ class Load(Record):
     cpus: int
     others: float
     """What other processes took of those CPUs."""
+    monitor: float = 0.0
+    """What measuring took. A full team queues for that long."""
 
 
 class Crowding:
@@ -34,12 +37,13 @@ class Crowding:
         self.seconds = self.own_seconds = self.others_seconds = 0.0  # all while it was crowded
 
     def look(self, load: Load, now: float) -> None:
-        running, queued = sum(load.running), sum(load.queued)
+        running, queued = sum(load.running), sum(load.queued) - load.monitor
         busy = sum(a + b >= BUSY for a, b in zip(load.running, load.queued))
         self.team = max(busy, self.team * self.is_crowded)
         margin = LEAST_QUEUE + QUEUE_PER_CPU * load.cpus
         # A queue alone is no crowd: the kernel may stack new threads, and each wake-up adds to it.
-        lacks_cpus = self.team + load.others > load.cpus + margin
+        slack = LEAST_QUEUE + WAKING_PER_CPU * load.cpus if self.is_crowded else margin
+        lacks_cpus = self.team + load.others > load.cpus + slack
         # Sleeping shortens the queue, so a shorter one keeps a crowd than starts one.
         longest = NEGLIGIBLE_QUEUE * (running + queued) if self.is_crowded else margin
         is_queueing = lacks_cpus and queued > longest

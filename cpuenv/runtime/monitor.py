@@ -117,14 +117,27 @@ class Monitor:
         if last is None:
             return None
         seconds, mask = self.last[0] - last[0], procfs.mask_of(os.getpid())
-        pairs = [(last[1][t], times) for t, times in self.last[1].items() if t in last[1]]
-        running, queued = ([(b[n] - a[n]) / seconds for a, b in pairs] for n in (0, 1))
-        ticks = [(last[2][cpu], self.last[2][cpu]) for cpu in mask if cpu in last[2]]
-        busy = (
-            sum(1 - (b[1] - a[1]) / max(1, b[0] - a[0]) for a, b in ticks) if ticks else len(mask)
+        spent = {
+            thread: [(b - a) / seconds for a, b in zip(last[1][thread], times)]
+            for thread, times in self.last[1].items()
+            if thread in last[1]
+        }
+        own = spent.pop(self.thread_id, [0.0])[0]  # this thread is no member of a team
+        running, queued = ([times[n] for times in spent.values()] for n in (0, 1))
+        cpus = (cpu for cpu in mask if cpu in last[2])
+        ticks = [[b - a for a, b in zip(last[2][cpu], self.last[2][cpu])] for cpu in cpus]
+        busy = sum(
+            (every - idle - interrupts) / max(1, every) for every, idle, _, interrupts in ticks
         )
-        others = max(0, busy - sum(running))
-        return Load(seconds=seconds, running=running, queued=queued, cpus=len(mask), others=others)
+        others = max(0, (busy if ticks else len(mask)) - sum(running) - own)
+        return Load(
+            seconds=seconds,
+            running=running,
+            queued=queued,
+            cpus=len(mask),
+            others=others,
+            monitor=own,
+        )
 
     def let_spin(self, may_spin: bool) -> None:
         if not (may_spin and self.spins):  # another copy may have loaded

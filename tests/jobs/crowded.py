@@ -69,7 +69,9 @@ def in_a_child(method):
 
 
 def comes_and_goes():
-    was_alone = not work_until(lambda: not all(spins()), 3)
+    states = []
+    work_until(lambda: states.append(all(spins())), 8)
+    was_alone = sum(states) > len(states) / 2
     sleeps()
     print(was_alone, work_until(lambda: all(spins())))
 

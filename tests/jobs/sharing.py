@@ -202,7 +202,7 @@ def team_then_count(*_):
 
 def after_a_team():
     team_then_count()
-    with multiprocessing.Pool(4) as workers:
+    with multiprocessing.get_context("fork").Pool(4) as workers:
         return [workers.map(team_then_count, range(4)), workers.apply(team_then_count)]
 
 
