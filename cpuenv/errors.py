@@ -32,6 +32,12 @@ def say(message: str) -> None:
         os.write(2, f"cpuenv: {printable(message)}\n".encode())
 
 
+def say_as(speaker: str, message: str) -> None:
+    """For what each rank of a job says for itself."""
+    rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
+    say(f"{speaker}{rank}: {message}")
+
+
 def warn(message: str) -> None:
     say(f"warning: {message}")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..policy.allotment import LOADER
-from ..policy.crowding import WORTH_TELLING, advice
+from ..policy.crowding import WORTH_TELLING, describe_crowd
 from .samples import Inside, Window
 
 SHORTEST_CROWD = 1.0
@@ -20,7 +20,7 @@ def crowd_remarks(processes: Iterable[Inside]) -> list[str]:
         share = max(each.crowded or 0 for each in crowded)
         jobs = max(each.jobs or max(2, len(crowded)) for each in crowded)
         cpus = len(set().union(*(each.cpus for each in crowded)))
-        remarks.append(f"the job queued for CPUs {share:.0%} of the time: {advice(jobs, cpus)}")
+        remarks.append(f"the job {describe_crowd(share, jobs, cpus)}")
     return remarks
 
 
@@ -32,4 +32,4 @@ def window_remarks(window: Window) -> list[str]:
     everyones = sum(window.cpus[cpu].busy for cpu in window.mask & window.cpus.keys())
     each = sum(thread.running for thread in window.threads) / len(window.working)
     jobs = round(everyones / max(each, 0.01))
-    return [f"the job queued for CPUs {share:.0%} of the time: {advice(jobs, len(window.mask))}"]
+    return [f"the job {describe_crowd(share, jobs, len(window.mask))}"]

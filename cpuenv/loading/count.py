@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..errors import say
+from ..errors import say_as
 from ..hints import Runtime
 from ..system import procfs
 from ..text import counted
@@ -20,8 +20,7 @@ TOLD: set[str] = set()
 def tell(text: str) -> None:
     if text not in TOLD:
         TOLD.add(text)
-        rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
-        say(f"--num-workers{rank}: {text}")
+        say_as("--num-workers", text)
 
 
 class Count:

@@ -70,6 +70,10 @@ class Crowding:
         return 1 + round(self.others_seconds / self.own_seconds) if self.own_seconds else 1
 
 
+def describe_crowd(share: float, jobs: int, cpus: int) -> str:
+    return f"queued for CPUs {share:.0%} of the time: {advice(jobs, cpus)}"
+
+
 def advice(jobs: int, cpus: int) -> str:
     """Sleeping is second best to the right count."""
     if min(jobs, cpus) < 2:

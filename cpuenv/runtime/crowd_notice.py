@@ -6,7 +6,7 @@ import os
 
 from ..errors import say, tolerate
 from ..hints import Runtime
-from ..policy.crowding import Crowding, advice
+from ..policy.crowding import Crowding, describe_crowd
 from ..policy.handoff import NO
 from ..system import procfs
 
@@ -41,8 +41,8 @@ def tell_once(runtime: Runtime, crowding: Crowding) -> None:
         if share > 0.5 and crowding.seconds / share > SHORTEST_LIFE:
             with tolerate(FileExistsError):
                 os.close(os.open(mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-                fix = advice(jobs_in_crowd(runtime, crowding), len(procfs.mask_of(0)))
-                say(f"this job queued for CPUs {share:.0%} of the time: {fix}")
+                jobs, cpus = jobs_in_crowd(runtime, crowding), len(procfs.mask_of(0))
+                say(f"this job {describe_crowd(share, jobs, cpus)}")
     finally:
         if job == os.getpid():
             with tolerate(OSError):

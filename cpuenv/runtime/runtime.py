@@ -112,8 +112,8 @@ class Runtime:
                     self.overrides.write(undo_variables)
                     self.plan, self.has_asked, self.overrides.chosen = earlier
                     if before:  # threads that have started since take the main thread's
-                        now = dict.fromkeys(procfs.thread_ids(), before[os.getpid()])
-                        masks.restore_masks(now | {t: before[t] for t in now if before.get(t)})
+                        main = before[os.getpid()]
+                        masks.restore_masks({t: before.get(t) or main for t in procfs.thread_ids()})
                 for pool, size in sizes:
                     if pool.uses_openmp or not only_this_thread:
                         pool.write(size)

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..errors import say
+from ..errors import say_as
 from ..system import procfs
 from ..text import counted, duration_text
 from .counter import Counter
@@ -143,9 +143,8 @@ class Pass:
 
 
 def tell(lines: list[str]) -> None:
-    rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
     for line in lines:
-        say(f"watch{rank}: {line}")
+        say_as("watch", line)
 
 
 UNFINISHED: weakref.WeakSet[Pass] = weakref.WeakSet()

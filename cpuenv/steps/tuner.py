@@ -7,7 +7,7 @@ import sys
 import time
 
 from ..cpulist import name_cpus
-from ..errors import say
+from ..errors import say_as
 from ..hints import Runtime
 from ..job.environment import most_threads, slice_of
 from ..job.setup import resolve
@@ -190,5 +190,4 @@ class Tuner:
         )
 
     def tell(self, text: str) -> None:
-        rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
-        say(f"{'watch' if self.is_for_watch else '--threads auto'}{rank}: {text}")
+        say_as("watch" if self.is_for_watch else "--threads auto", text)
