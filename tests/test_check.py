@@ -27,6 +27,7 @@ STATUS_KEYS = {
     "steps_per_second",
     "data_wait",
     "crowded",
+    "loaders",
     "problems",
 }
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}

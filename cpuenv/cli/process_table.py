@@ -26,6 +26,7 @@ def as_json(members: list[Member], problems: list[str], status: int) -> dict[str
             **{name: getattr(each.seen, name) for name in ("pid", "rank", "cpus", "pools")},
             **dict(zip(("steps_per_second", "data_wait"), rates(each))),
             "crowded": each.seen.crowded,
+            "loaders": each.seen.loaders,
             "problems": each.seen.problems,
             "role": each.role,
         }

@@ -82,6 +82,8 @@ class Inside:
     last: float | None = None
     """With `began`, when its steps were."""
     loader_workers: int | None = None
+    loaders: list[dict[str, object]] = field(default_factory=list)
+    """As `status()` has them."""
     age: float = 0.0
     crowded: float | None = None
     jobs: int = 0

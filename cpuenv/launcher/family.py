@@ -4,7 +4,6 @@ import contextlib
 import os
 import select
 import signal
-import sys
 from typing import TYPE_CHECKING
 
 from ..system import procfs
@@ -12,7 +11,6 @@ from ..system import procfs
 if TYPE_CHECKING:
     import psutil
 
-PR_SET_PDEATHSIG = 1
 GUARD_LOOKS_EVERY = 1.0
 
 
@@ -106,13 +104,3 @@ def stand_guard(listening: int, family: Family) -> None:
             ranks.discard(int.from_bytes(released, "big"))
         else:
             return family.kill(ranks)
-
-
-def die_with(parent: int) -> None:
-    """Cover the case that the guard is killed along with the supervisor."""
-    if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent:
-        os._exit(1)

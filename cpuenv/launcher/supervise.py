@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from ..errors import Failure, say
 from ..system import procfs
-from .family import Family, Guard, die_with
+from ..system.lifetime import die_with
+from .family import Family, Guard
 from .signals import Signals, suffer
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Supervisor:
     def become(self, start: Callable[[], object], rank: int, parent: int, gate: int) -> NoReturn:
         status = 1
         try:
-            die_with(parent)
+            die_with(parent)  # in case the guard is killed along with the supervisor
             os.read(gate, 1)  # until the guard and the witness are there
             os.environ[self.family.variable] = str(rank)
             self.signals.restore_in_child()

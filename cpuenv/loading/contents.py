@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import logging
 import random
@@ -10,7 +11,7 @@ import sys
 import sysconfig
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from operator import is_
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -24,14 +25,18 @@ MOST_OBJECTS, ITEMS_SEARCHED, ITEMS_WATCHED, NUMBERS_WATCHED = 400, 16, 512, 204
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 PLAIN = (str, bytes, int, float, complex, type(None), range, logging.Logger)
 CONTAINERS = (list, tuple, set, frozenset, deque)
+OWN_GENERATOR = "its own random generator, which workers would replay"
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(LIBRARY_FOLDERS) or "-packages/" in path
 
 
 def is_the_scripts(thing: Any) -> bool:
     """Whether a class, a function or a module is the job's own, and no library's."""
     name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
     path = getattr(sys.modules.get(name), "__file__", None) or ""
-    is_installed = path.startswith(LIBRARY_FOLDERS) or "-packages/" in path
-    return name == "__main__" or bool(path and not is_installed)
+    return name == "__main__" or bool(path and not is_installed(path))
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -56,7 +61,7 @@ def hazard(thing: Any) -> str | None:
         shared.append(numpy.random.random.__self__)
     if isinstance(thing, generators):
         is_seeded_by_us = any(thing is each for each in shared)
-        return None if is_seeded_by_us else "its own random generator, which workers would replay"
+        return None if is_seeded_by_us else OWN_GENERATOR
     if isinstance(thing, io.IOBase):
         is_harmless = (
             thing.closed or isinstance(thing, io.BytesIO) or thing in (sys.stdout, sys.stderr)
@@ -70,22 +75,37 @@ def hazard(thing: Any) -> str | None:
     return "an iterator, which each worker would repeat" if hasattr(kind, "__next__") else None
 
 
+def columns_of(table: Any) -> list[Any]:
+    return [block.values for block in table._mgr.blocks]
+
+
+def tensor_state(tensor: Any) -> tuple[int, ...]:
+    """A write through `.data` or through a numpy view leaves the version as it was."""
+    version = 0 if tensor.is_inference() else tensor._version
+    if not (tensor.is_cpu and tensor.layout == torch.strided and tensor.data_ptr()):
+        return (version,)
+    storage = tensor.untyped_storage()  # `numpy()` would forbid the job to resize it
+    memory = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+    step = storage.nbytes() // NUMBERS_WATCHED | 1  # odd, to meet each byte of a number
+    return version, tensor.data_ptr(), hash(memory[::step])
+
+
 class Contents:
     """What can be reached from a dataset: attributes, items, and the globals in its code."""
 
     def __init__(self, *roots: object) -> None:
-        self.hazard: str | None = None
-        self.names: set[str] = set()
+        self.hazards: list[str] = []
         self.watched: list[Any] = []  # containers, arrays and tensors
         self.variables: list[tuple[Any, str]] = []
         self.cells: list[Any] = []
+        self.tables: list[Any] = []  # pandas's
         waiting = deque(roots)
         seen: dict[int, object] = {}
         while waiting and len(seen) < MOST_OBJECTS:
             thing = waiting.popleft()
             if not isinstance(thing, PLAIN) and id(thing) not in seen:
                 seen[id(thing)] = thing
-                self.hazard = self.hazard or hazard(thing)
+                self.hazards += filter(None, [hazard(thing)])
                 waiting.extend(self.parts_of(thing))
         self.before = self.state()
 
@@ -95,6 +115,9 @@ class Contents:
             yield from spread(thing, ITEMS_SEARCHED)
         elif isinstance(thing, torch.Tensor) or type(thing).__name__ == "ndarray":
             self.watched.append(thing)
+        elif isinstance(thing, getattr(sys.modules.get("pandas.core.generic"), "NDFrame", ())):
+            self.tables.append(thing)  # its other attributes change as it is read
+            yield from columns_of(thing)
         elif isinstance(thing, FunctionType):
             yield from self.parts_of_function(thing)
         elif isinstance(thing, partial):
@@ -116,7 +139,6 @@ class Contents:
     def parts_of_function(self, function: FunctionType) -> Iterator[Any]:
         if is_the_scripts(function):
             names = names_in(function.__code__)
-            self.names |= names
             for value in self.watch(function.__globals__, names):
                 is_module = isinstance(value, ModuleType) and is_the_scripts(value)
                 yield from self.watch(vars(value), names) if is_module else [value]
@@ -129,14 +151,15 @@ class Contents:
         self.variables += ((namespace, name) for name in present)
         return [namespace[name] for name in present]
 
-    def state(self) -> tuple[list[Any], list[int]]:
+    def state(self) -> tuple[list[Any], list[object]]:
         """Objects to compare by identity, and numbers to compare by value."""
         objects = [namespace.get(name) for namespace, name in self.variables]
         objects += (cell.cell_contents for cell in self.cells)
-        numbers = []
+        objects += (column for table in self.tables for column in columns_of(table))
+        numbers: list[object] = []
         for thing in self.watched:
             if isinstance(thing, torch.Tensor):
-                numbers.append(0 if thing.is_inference() else thing._version)
+                numbers.append(tensor_state(thing))
             elif isinstance(thing, (dict, *CONTAINERS)):
                 numbers.append(len(thing))
                 objects += spread(thing, ITEMS_WATCHED) if thing else ()
@@ -150,7 +173,3 @@ class Contents:
             (objects, numbers), (earlier, earlier_numbers) = self.state(), self.before
             return numbers != earlier_numbers or not all(map(is_, objects, earlier))
         return True
-
-
-def tensors_in(batch: Any) -> Sequence[torch.Tensor]:
-    return [each for each in Contents(batch).watched if isinstance(each, torch.Tensor)]

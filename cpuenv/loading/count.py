@@ -1,86 +1,153 @@
-"""One loader's workers: as asked, as the search finds, or as the script allows."""
+"""One loader's workers, over all of its epochs: as asked, as found, or as the script allows."""
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any
 
-from ..errors import say_as
+from ..errors import tolerate
 from ..hints import Runtime
 from ..system import procfs
-from ..text import counted
-from .contents import Contents, tensors_in
-from .readiness import most_workers, obstacle_to_starting
-from .search import Batch, Search
+from .capacity import MOST_WORKERS, BatchSize, most_workers, size_of
+from .contents import OWN_GENERATOR, Contents
+from .link import Reply
+from .readiness import obstacle_to_starting, start_method
+from .search import NOTHING, Batch, Restart, Search
+from .summary import Outcome
 
-NEED_A_WORKER = {"get_worker_info", "open", "File", "connect"}  # names in a dataset's code
-TOLD: set[str] = set()
-
-
-def tell(text: str) -> None:
-    if text not in TOLD:
-        TOLD.add(text)
-        say_as("--num-workers", text)
+USUAL_RESTART = Restart(each=0.02, idle=0.02)  # until a worker has been seen to start
+SLOWER_THAN_USUAL, LEAST_PATIENCE = 10, 5.0
+SIZING_SECONDS = 2.0
+IMPORTING_SECONDS = 60.0  # for a worker that is no fork
 
 
 class Count:
-    def __init__(self, runtime: Runtime, loader: Any, wish: str) -> None:
-        self.runtime, self.scripts = runtime, loader.num_workers
-        self.name = type(loader.dataset).__name__
-        self.wanted = self.scripts if wish == "auto" else int(wish)
+    """It holds nothing of the job's, which must be free to drop its loader and its dataset."""
+
+    def __init__(self, runtime: Runtime, loader: Any, wish: str, outcome: Outcome) -> None:
+        self.runtime, self.outcome, self.scripts = runtime, outcome, loader.num_workers
+        self.wish, self.is_auto = wish, wish == "auto"
+        self.wanted = self.scripts if self.is_auto else int(wish)
         plan = runtime.plan
         cpus = len((plan and plan.slice.cpus) or procfs.mask_of(0)) or os.cpu_count() or 1
-        cpus = min(cpus, (plan and plan.limit) or cpus)
-        self.search = Search(self.scripts, cpus) if wish == "auto" else None
-        self.told: int | None = None
-        self.has_read_here = False  # in the trainer's own process
+        self.cpus = min(cpus, (plan and plan.limit) or cpus)
+        self.search = Search(self.scripts, self.cpus) if self.is_auto else None
+        # Its workers keep a dataset from being changed in place, and within its `timeout`.
+        self.fewest = self.scripts if loader.timeout else min(1, self.scripts)
+        self.most = MOST_WORKERS
+        self.prefetch, self.persists = loader.prefetch_factor or 2, loader.persistent_workers
+        self.is_fork = start_method(loader) == "fork"
+        self.batch, self.sized_at = BatchSize(), -math.inf
+        self.slowest = 0.0  # the longest that a batch has taken to load, or a worker to start
+        self.is_left_to_torch = self.has_passed = False
+        self.trials = 0
+        self.read_here = 0  # the batches that the trainer has fetched itself
+        self.note_restart(USUAL_RESTART)
+
+    def inspect(self, loader: Any) -> None:
+        """Before a dataset's first batch. What this rules out keeps torch's seeds too."""
+        self.is_left_to_torch = True  # also if it cannot be examined
+        why = self.obstacle(Contents(loader.dataset, loader.collate_fn))
+        if not (why or self.scripts) and self.wish != "0":
+            why = obstacle_to_starting(loader)
+        self.is_left_to_torch, self.has_passed, self.read_here = bool(why), False, 0
+        if why:
+            self.stay(why)
+
+    def obstacle(self, contents: Contents) -> str | None:
+        """A script with workers is ready for them, but new ones would start its generator over."""
+        if not self.scripts:
+            return f"it holds {contents.hazards[0]}" if contents.hazards else None
+        is_in_the_way = self.is_auto and OWN_GENERATOR in contents.hazards
+        return f"it holds {OWN_GENERATOR}" if is_in_the_way else None
+
+    @property
+    def may_change(self) -> bool:
+        return bool(self.search) or self.wanted != self.scripts
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.search or self.search.is_settled
 
     def stay(self, why: str) -> None:
         """Go back to the script's own count, for good."""
-        if self.search or self.wanted != self.scripts:
-            tell(f"{self.name} stays at {counted(self.scripts, 'worker')}: {why}")
+        if self.may_change:
+            self.outcome.stay(why)
         self.wanted, self.search = self.scripts, None
 
-    def check(self, loader: Any) -> Contents:
-        """Before each change, since a dataset may open a file as it is read."""
-        contents = Contents(loader.dataset, loader.collate_fn)
-        if self.scripts and self.has_read_here and contents.hazard:
-            self.scripts = 0  # new workers would inherit what each was to open for itself
-        if self.search or self.wanted != self.scripts:
-            # A script with workers is ready for them, but new ones would start its generator over.
-            is_in_the_way = not self.scripts or (self.search and "random" in str(contents.hazard))
-            if contents.hazard and is_in_the_way:
-                self.stay(f"it holds {contents.hazard}")
-            elif self.wanted and not self.scripts and (why := obstacle_to_starting(loader)):
-                self.stay(why)
-        return contents
+    def limit(self, most: int, why: str) -> None:
+        if most <= self.scripts:
+            return self.stay(why)
+        self.most, self.wanted = most, min(self.wanted, most)
+        self.outcome.limit(most, why)
+        self.choose_again()
 
-    def add(self, loader: Any, batch: Any, times: Batch) -> None:
+    def patience(self, is_starting: bool) -> float:
+        """Seconds after which a worker that gives nothing is taken to have stalled."""
+        importing = IMPORTING_SECONDS if is_starting and not self.is_fork else 0
+        return LEAST_PATIENCE + SLOWER_THAN_USUAL * self.slowest + importing
+
+    def note_restart(self, restart: Restart | None) -> None:
+        if restart:
+            self.slowest = max(self.slowest, restart.idle + restart.cpu)
+            if self.search and not self.persists:
+                self.search.restart = restart
+
+    def note_batch(self, reply: Reply, now: float) -> None:
+        if reply.loading > self.slowest:
+            self.slowest = reply.loading
+        if self.search and now > self.sized_at + SIZING_SECONDS:
+            self.sized_at = now
+            with tolerate(Exception):
+                self.batch = size_of(reply.batch)
+
+    def add(self, times: Batch, workers: int | None, epoch: Batch, length: float) -> None:
+        """Take the times of some batches. `epoch` has all so far, of `length` batches if known."""
+        if workers is not None:
+            self.outcome.add(times, workers)
         search, counter = self.search, self.runtime.steps
-        tuner = getattr(counter and counter.listeners.get("tuning"), "tuner", None)
-        if search is None or (self.told is not None and tuner and tuner.is_trying):
+        if search is None or self.is_tuners_turn():
             return
         if counter and not search.is_settled:  # --threads auto waits its turn
-            counter.steps_to_wait = 2
-        if not search.add(times):
-            return
-        tensors, plan = tensors_in(batch), self.runtime.plan
-        if not all(each.is_cpu for each in tensors):
-            return self.stay("its batches are already on a device")
-        most = most_workers(loader, search.current, tensors, plan.trainers if plan else 1)
-        search.decide(self.fewest(loader), max(most, min(1, self.scripts)))
-        self.wanted = search.current
-        if search.is_settled and self.told != self.wanted:
-            self.told, now = self.wanted, search.results[self.wanted].wait
-            tell(
-                f"settled on {counted(self.wanted, 'worker')} for {self.name}; the wait for data"
-                f" went from {search.first_wait:.0%} with {self.scripts} to {now:.0%};"
-                f" --num-workers {self.wanted} fixes that"
-            )
+            counter.steps_to_wait = 2 * times.batches + 1
+        search.note_progress(epoch.batches, length)
+        if workers == search.current and search.add(times):
+            seconds_left = (length - epoch.batches) * times.each
+            if seconds_left > 2 * search.restart.seconds(max(1, workers), search.cpus):
+                self.decide(search)  # or a change would not pay in this epoch
 
-    def fewest(self, loader: Any) -> int:
-        """A script that has workers may count on them."""
-        if not self.scripts:
-            return 0
-        names = NEED_A_WORKER & Contents(loader.dataset, loader.collate_fn).names
-        return int(bool(loader.worker_init_fn or loader.timeout or names))
+    def add_epoch(self, epoch: Batch, workers: int | None) -> None:
+        if workers is not None:
+            self.outcome.add(NOTHING._replace(restarting=epoch.restarting), workers)
+        search = self.search
+        if search and epoch.batches and not self.is_tuners_turn():  # noqa: SIM102
+            if search.add_epoch(epoch, workers):
+                self.decide(search)
+
+    def is_tuners_turn(self) -> bool:
+        counter = self.runtime.steps
+        tuner = getattr(counter and counter.listeners.get("tuning"), "tuner", None)
+        return bool(self.outcome.settled is not None and tuner and tuner.is_trying)
+
+    def decide(self, search: Search) -> None:
+        if self.batch.is_on_device:
+            return self.stay("its batches are already on a device")
+        search.decide(self.fewest, self.room())
+        self.follow(search)
+
+    def choose_again(self) -> None:
+        """After news of a limit, or of what starting workers costs."""
+        if self.search and self.search.has_decided:
+            self.search.choose(self.fewest, self.room())
+            self.follow(self.search)
+
+    def room(self) -> int:
+        plan, workers = self.runtime.plan, self.outcome.workers
+        trainers = plan.trainers if plan else 1
+        room = most_workers(workers, self.batch, self.prefetch, self.is_fork, trainers)
+        return min(self.most, max(room, self.scripts))  # the script's own count is always allowed
+
+    def follow(self, search: Search) -> None:
+        self.wanted = search.current
+        self.outcome.follow(search.best, search.is_settled)

@@ -1,60 +1,111 @@
-"""One epoch's batches of indices, drawn from the job's sampler as its own workers would have."""
+"""One epoch's batches of indices. The job's sampler is read at just the steps that torch reads it.
+
+More workers than the script's need indices earlier than that. They get a forecast, which each real
+read then confirms.
+"""
 
 from __future__ import annotations
 
+import zlib
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
-from .readiness import MOST_WORKERS
-from .seeding import Task
+from torch.utils import data
+
+from .forecast import Forecast, pack
+
+# These draw all of their randomness for the first index, and keep no position.
+EAGER = (data.SequentialSampler, data.WeightedRandomSampler, data.DistributedSampler, range)
 
 
-def is_torchs(sampler: Any) -> bool:
-    inner = getattr(sampler, "sampler", None)
-    return type(sampler).__module__.startswith("torch.") and (inner is None or is_torchs(inner))
+def can_be_read_early(sampler: Any) -> bool:
+    """Whether nothing could tell that the sampler's later indices were read ahead of time."""
+    if type(sampler) is data.BatchSampler:
+        return can_be_read_early(sampler.sampler)
+    if type(sampler) is data.RandomSampler:
+        return sampler.generator is None
+    return type(sampler) in EAGER
+
+
+class Task:
+    """One batch to fetch."""
+
+    def __init__(self, epoch: int, position: int, packed: bytes, indices: Any = None) -> None:
+        self.position, self.packed = position, packed
+        self.indices = indices  # the sampler's own object, once the sampler has given it
+        self.seed = hash((epoch, position, zlib.crc32(packed)))
+        self.request: Any = None  # while a worker has it
+        self.trial: Any = None  # that is to fetch it again
 
 
 class Indices:
-    def __init__(self, sampler: Any, first_seed: int, ahead: int) -> None:
-        """`ahead` is how many batches the script's own workers would have asked for."""
-        self.seed = first_seed
-        self.generator = getattr(getattr(sampler, "sampler", sampler), "generator", None)
-        # A sampler of the job's may share the trainer's generator. So whatever the count, each of
-        # its draws must come at the same step.
-        self.ahead = ahead if is_torchs(sampler) else max(ahead, 2 * MOST_WORKERS)
-        self.bare_ahead = ahead
-        self.tasks: deque[Task] = deque()  # drawn, and not yet used by the trainer
-        self.states: deque[Any] = deque()  # the generator's, after each of those draws
-        self.given = 0  # how many of the tasks are with workers
-        self.iterator, self.has_ended = iter(sampler), False
+    def __init__(self, sampler: Any, iterator: Iterator[Any], ahead: int, epoch: int) -> None:
+        """Torch would read `ahead` batches ahead. `epoch` counts those since the seed was drawn."""
+        self.sampler, self.iterator, self.ahead, self.epoch = sampler, iterator, ahead, epoch
+        self.tasks: deque[Task] = deque()  # not yet given to the trainer
+        self.given = self.read = 0  # batches that the trainer has had, and that torch has read
+        self.is_read_early = can_be_read_early(sampler)
+        self.forecast: Forecast | None = None
+        self.obstacle: str | None = None  # to seeing further ahead than torch
 
-    def draw(self, count: int) -> None:
-        while len(self.tasks) < count and not self.has_ended:
-            try:
-                self.tasks.append(Task(self.seed, next(self.iterator)))
-            except StopIteration:
-                self.has_ended = True
-            self.seed += 1
-            if hasattr(self.generator, "get_state"):
-                self.states.append(self.generator.get_state())  # type: ignore[union-attr]
+    def read_next(self) -> None:
+        """Make the read that torch makes at this step."""
+        place = self.read - self.given
+        if not (self.is_read_early and place < len(self.tasks)):
+            task = self.take(self.read)
+            if place < len(self.tasks) and not (task and task.packed == self.tasks[place].packed):
+                while place < len(self.tasks):
+                    self.tasks.pop()
+                self.stop_forecast("its sampler's next indices depend on what the loop does")
+            if task is None:
+                return
+            if place == len(self.tasks):
+                self.tasks.append(task)
+            self.tasks[place].indices = task.indices
+        self.read += 1
 
-    def give(self) -> Task | None:
-        self.draw(self.given + 1)
-        if self.given == len(self.tasks):
+    def take(self, position: int) -> Task | None:
+        try:
+            indices = next(self.iterator)
+        except StopIteration:
             return None
-        self.given += 1
-        return self.tasks[self.given - 1]
+        return Task(self.epoch, position, pack(indices), indices)
 
-    def use(self) -> None:
+    def first(self) -> Task | None:
+        return self.tasks[0] if self.read > self.given else None
+
+    def give_first(self) -> None:
         self.tasks.popleft()
-        self.given -= 1
-        self.draw(self.ahead)
-        if len(self.states) > 1:
-            self.states.popleft()
+        self.given += 1
 
-    def abandon(self) -> None:
-        """After a `break`, take back the draws that only our own workers have called for."""
-        generator: Any = self.generator
-        if len(self.states) > self.bare_ahead and generator.get_state().equal(self.states[-1]):
-            generator.set_state(self.states[self.bare_ahead - 1])
-        self.states.clear()
+    def up_to(self, count: int) -> list[Task]:
+        """The next `count` tasks, or as many as are known."""
+        while len(self.tasks) < count and (task := self.foresee(self.given + len(self.tasks))):
+            self.tasks.append(task)
+        return list(self.tasks)[:count]
+
+    def foresee(self, position: int) -> Task | None:
+        if self.is_read_early:
+            return self.take(position)
+        packed = self.forecast and self.forecast.at(position)
+        return Task(self.epoch, position, packed) if packed else None
+
+    def has_no_more(self) -> bool:
+        """Whether the sampler is known to end before the next batch."""
+        if self.up_to(1):
+            return False
+        return self.is_read_early or bool(self.forecast and self.forecast.has_ended)
+
+    def look_ahead(self) -> str | None:
+        """Get ready to see further ahead than torch. Return why that cannot be done."""
+        if not (self.is_read_early or self.forecast or self.obstacle):
+            self.forecast = Forecast(self.sampler, self.iterator, self.read)
+            if obstacle := self.forecast.start():
+                self.stop_forecast(obstacle)
+        return self.obstacle
+
+    def stop_forecast(self, why: str | None = None) -> None:
+        if self.forecast:
+            self.forecast.stop()
+        self.forecast, self.obstacle = None, why or self.obstacle

@@ -1,103 +1,128 @@
-"""Make a batch the same wherever it is fetched: in any worker, or in the trainer itself."""
+"""Give each batch seeds of its own, so that it is the same wherever it is fetched."""
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import os
+import hashlib
 import pickle
 import random
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
-from ..errors import tolerate
-from ..libraries.pools import known_pools
-from ..system import procfs
-
-FETCH = threading.local()  # its `clocks`, as the current fetch began
-NUMPY_OFFSET = 0x9E3779B9  # torch and numpy would draw the same bits from one seed
+MT19937_BYTES = 625 * 4  # its words, and its position among them
+BATCHES_WATCHED = 8  # at the start of an epoch, to learn which generators fetching draws from
 
 
-def clocks() -> tuple[float, float]:
-    """This thread's time, less its queueing for a CPU; and its CPU time."""
-    queued = procfs.read("thread-self", "schedstat").split()[1:2]
-    return time.perf_counter() - sum(map(int, queued)) / 1e9, time.thread_time()
+def number_from(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=7).digest(), "little")
 
 
-def seed_generators(seed: int) -> None:
-    torch.default_generator.manual_seed(seed)  # torch.manual_seed would also seed the GPUs
-    random.seed(seed)
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed((seed + NUMPY_OFFSET) % 2**32)
-
-
-def begin_fetch(seed: int, indices: Any) -> Any:
-    seed_generators(seed)
-    FETCH.clocks = clocks()
-    return indices
-
-
-class Task:
-    """Unpickles as its indices, and seeds the worker meanwhile. So the dataset needs no wrapper."""
-
-    def __init__(self, seed: int, indices: Any) -> None:
-        self.seed, self.indices = seed, indices
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return begin_fetch, (self.seed, self.indices)
-
-
-class TimedCollate:
-    """Returns the batch with its seconds of loading, and of CPU time."""
-
-    def __init__(self, collate: Callable[[Any], Any], is_on_trial: bool) -> None:
-        self.collate, self.is_on_trial = collate, is_on_trial
-
-    def __call__(self, samples: Any) -> tuple[Any, float, float]:
-        batch = self.collate(samples)
-        loading, cpu = (now - then for now, then in zip(clocks(), FETCH.clocks))
-        if self.is_on_trial:  # a batch that cannot be sent would leave the trainer waiting for ever
-            pickle.dumps(batch)
-            self.is_on_trial = False
-        return batch, max(loading, cpu), cpu
-
-
-class LikeAWorker:
-    """Has the trainer's thread fetch on one thread, and leaves its generators as they were."""
-
+class TorchGenerator:
     def __init__(self) -> None:
-        # torch.set_num_threads starts a new pool at each call, so go to the libraries under it.
-        self.pools = [pool for pool in known_pools() if pool.key != pool.name]
-        self.set_mkl: Any = None
-        with tolerate(Exception):
-            path = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so")
-            self.set_mkl = ctypes.CDLL(path, os.RTLD_NOLOAD).MKL_Set_Num_Threads_Local
+        self.save = torch.default_generator.get_state
+        self.restore = torch.default_generator.set_state
+        self.seed = torch.default_generator.manual_seed  # torch.manual_seed would seed the GPUs too
 
-    @contextlib.contextmanager
-    def fetching(self) -> Iterator[None]:
-        numpy = sys.modules.get("numpy")
-        states: Any = torch.get_rng_state(), random.getstate(), numpy and numpy.random.get_state()
-        torch.get_num_threads()  # in a new thread, its first call sets the count
-        sizes = [(pool, size) for pool in self.pools if (size := pool.read()) > 1]
-        mkl_size = self.set_mkl and self.set_mkl(1)
-        try:
-            for pool, _ in sizes:
-                pool.write(1)
-            yield
-        finally:
-            for pool, size in sizes:
-                pool.write(size)
-            if self.set_mkl:
-                self.set_mkl(mkl_size)
-            torch.set_rng_state(states[0])
-            random.setstate(states[1])
-            if numpy and isinstance(states[2], dict):  # the job has put in another algorithm
-                numpy.random.set_state(states[2])
-            elif numpy:
-                name, words, *rest = states[2]
-                numpy.random.set_state((name, words.tolist(), *rest))  # far slower from an array
+    def fingerprint(self) -> int:
+        return number_from(bytes(self.save().tolist()))
+
+    def draw(self) -> None:
+        torch.rand((), generator=torch.default_generator, device="cpu")
+
+
+class PythonGenerator:
+    def __init__(self) -> None:
+        self.save, self.restore, self.seed = random.getstate, random.setstate, random.seed
+        self.draw = random.random
+
+    def fingerprint(self) -> int:
+        return number_from(pickle.dumps(self.save()))
+
+
+class NumpyGenerator:
+    """Copies the usual algorithm's state as bytes: `get_state` and `set_state` take 0.2 ms."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, self.draw = module, module.random
+        self.algorithm: Any = None
+        self.memory: Any = None
+
+    def seed(self, seed: int) -> None:
+        self.module.seed(seed % 2**32)
+
+    def save(self) -> Any:
+        if (algorithm := self.draw.__self__._bit_generator) is not self.algorithm:
+            self.algorithm, self.memory = algorithm, None
+            if type(algorithm) is self.module.MT19937:
+                address = algorithm.ctypes.state_address
+                self.memory = (ctypes.c_char * MT19937_BYTES).from_address(address)
+        if self.memory is None:
+            return self.module.get_state(legacy=False)
+        # Normal numbers come in pairs. If one is left over, taking it does not move the state.
+        words, normal = self.memory.raw, self.module.standard_normal()
+        spare = normal if self.memory.raw == words else None
+        return words, spare
+
+    def restore(self, state: Any) -> None:
+        if isinstance(state, dict):
+            return self.module.set_state(state)  # type: ignore[no-any-return]
+        words, spare = state
+        if spare is None:
+            self.module.seed(0)  # drops any spare that the fetch has left
+        else:
+            self.module.set_state(("MT19937", [0] * 624, 0, 1, spare))
+        self.memory.raw = words
+
+    def fingerprint(self) -> int:
+        return number_from(pickle.dumps(self.module.get_state(legacy=False)))
+
+
+GENERATORS: list[Any] = [TorchGenerator(), PythonGenerator()]
+if "numpy" in sys.modules:  # torch imports it wherever it is installed
+    GENERATORS.append(NumpyGenerator(sys.modules["numpy"].random))
+
+
+def fingerprints() -> list[int]:
+    """One number for the present state of each global generator."""
+    return [generator.fingerprint() for generator in GENERATORS]
+
+
+def seed_generators(keys: Sequence[int], batch: int) -> None:
+    """`keys` has a number for each generator, and `batch` tells this batch from the others."""
+    for place, generator in enumerate(GENERATORS):
+        # Without `place`, torch and numpy could get one seed, and would draw the same bits.
+        generator.seed(hash((keys[place], batch, place)) % 2**62)
+
+
+def drawn_from(before: Sequence[int]) -> set[int]:
+    """The places of the generators that have moved since they had these fingerprints."""
+    return {place for place, now in enumerate(fingerprints()) if now != before[place]}
+
+
+class Seeds:
+    """The keys of one iterator's batches. They come from what torch's own seeds come from."""
+
+    def __init__(self, loader: Any, base_seed: int, context: Any) -> None:
+        self.base_seed = base_seed
+        self.keys: Any = [base_seed + 1] * len(GENERATORS)  # 0 would mean that it is not yet known
+        if loader.num_workers and loader.worker_init_fn:  # which may seed by rank, or by a constant
+            self.keys = context.RawArray("q", len(GENERATORS))  # for worker 0 to fill
+        # Here the base seed is all that the loader's generator gives. The rest, bare, comes from
+        # the trainer's generators, which fetching moves on.
+        self.uses_trainers = not loader.num_workers and loader.generator is not None
+        self.drawn: set[int] = set()
+
+    def take_trainers_keys(self) -> None:
+        self.keys = [hash((self.base_seed, each)) for each in fingerprints()]
+
+    def wants_draws(self, position: int) -> bool:
+        return self.uses_trainers and position < BATCHES_WATCHED
+
+    def note_draws(self, places: Iterable[int]) -> None:
+        """Move the trainer's generators that a fetch has used, once, so that epochs differ."""
+        for place in set(places) - self.drawn:
+            self.drawn.add(place)
+            GENERATORS[place].draw()

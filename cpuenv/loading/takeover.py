@@ -1,50 +1,78 @@
-"""Have DataLoaders iterate through our epochs."""
+"""Have DataLoaders iterate through our iterators, or say why one is left alone."""
 
 from __future__ import annotations
 
 import os
-import weakref
 from typing import Any
 
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
 
-from ..hints import Runtime
-from ..libraries.patching import around, replace
-from .count import Count, tell
-from .epochs import Epoch, History
-from .workers import OurLoader
+from ..errors import tolerate
+from ..hints import Patch, Runtime
+from ..libraries.patching import around, hidden_from_warnings, replace
+from ..text import counted
+from .iterators import WithoutWorkers, WithWorkers
+from .origin import origin_of
+from .registry import Registry
 
 
-def why_it_is_left_alone(loader: Any) -> str | None:
+def why_it_is_left_alone(loader: Any, wish: str) -> str | None:
+    """The reason, and what to write in the script."""
     kind = getattr(loader, "_cpuenv_kind", type(loader))  # past the class that `watch` gives it
-    if isinstance(loader.dataset, IterableDataset):
-        return f"{type(loader.dataset).__name__} is an IterableDataset, which workers divide"
-    if any(getattr(kind, n) is not getattr(DataLoader, n) for n in ("__iter__", "_get_iterator")):
-        return f"{kind.__name__} iterates in its own way"
+    dataset, workers = loader.dataset, "N" if wish == "auto" else wish
+    if isinstance(dataset, IterableDataset):
+        stream = "it is a stream (an IterableDataset), whose order depends on the count"
+        if not (shards := shards_of(dataset)):
+            advice = "if it divides its items among workers by get_worker_info()"
+            return f"{stream}. Write num_workers={workers} in the script, {advice}"
+        workers = str(shards if wish == "auto" else min(shards, int(wish)))
+        advice = f"it has {counted(shards, 'shard')}, and each worker needs one"
+        return f"{stream}. Write num_workers={workers} in the script: {advice}"
+    methods = (getattr(kind, n) is getattr(DataLoader, n) for n in ("__iter__", "_get_iterator"))
+    if not all(methods) or isinstance(dataset, MapDataPipe):
+        return f"{kind.__name__} iterates in its own way. Write num_workers={workers} in the script"
+    return None
+
+
+def shards_of(stream: Any) -> int | None:
+    """Of a Hugging Face stream."""
+    with tolerate(Exception):
+        return int(getattr(stream, "num_shards", None) or stream.n_shards)
     return None
 
 
 def take_over(runtime: Runtime) -> None:
-    original = DataLoader.__iter__
-    histories: weakref.WeakKeyDictionary[Any, History] = weakref.WeakKeyDictionary()
-    counts: dict[object, Count] = {}  # by dataset: scripts make a new loader for each epoch
+    original = DataLoader._get_iterator
+    registries: list[Registry] = []
+
+    def registry() -> Registry:
+        if not registries or registries[0].pid != os.getpid():
+            registries[:] = [Registry(runtime)]
+        return registries[0]
 
     def wish() -> str | None:
         return runtime.plan.options.get("num_workers") if runtime.plan else None
 
-    @around(DataLoader, "__init__")
-    def tell_if_left_alone(loader: Any, *_: Any, **__: Any) -> Any:
-        yield None
-        if wish() and (why := why_it_is_left_alone(loader)):
-            tell(f"{why}, so its loader is left alone")
+    @around(DataLoader, "__setattr__")
+    def see_new_loader(loader: Any, name: str, value: Any) -> Patch:
+        """Not `__init__`, which StatefulDataLoader replaces."""
+        if name in ("dataset", "num_workers") and (asked := wish()):
+            yield None
+            origin_of(loader)
+            is_made = {"dataset", "num_workers"} <= vars(loader).keys()
+            if is_made and asked != str(loader.num_workers):  # noqa: SIM102
+                if why := why_it_is_left_alone(loader, asked):
+                    registry().leave_alone(loader, asked, why)
 
-    def iterate(loader: Any) -> Any:
-        if not (asked := wish()) or isinstance(loader, OurLoader) or why_it_is_left_alone(loader):
+    @hidden_from_warnings
+    def get_iterator(loader: Any) -> Any:
+        count = None
+        with tolerate(Exception, "--num-workers cannot examine a loader"):
+            if (asked := wish()) and not why_it_is_left_alone(loader, asked):
+                count = registry().count_for(loader, asked)
+        if count is None or count.is_left_to_torch or loader.prefetch_factor == 0:
             return original(loader)
-        if loader not in histories or histories[loader].pid != os.getpid():
-            dataset = loader.dataset
-            key = asked, type(dataset), id(dataset), loader.batch_size, loader.num_workers
-            histories[loader] = History(counts.setdefault(key, Count(runtime, loader, asked)))
-        return Epoch(loader, histories[loader])
+        kind = WithWorkers if loader.num_workers else WithoutWorkers
+        return kind(loader, count, origin_of(loader)[2])
 
-    replace(DataLoader, "__iter__", iterate)
+    replace(DataLoader, "_get_iterator", get_iterator)

@@ -41,6 +41,7 @@ class Runtime:
         self.tuned = 0  # the count that the tuner has set
         self.thread_groups = 0  # how many groups of threads divide the budget now
         self.has_ranks = self.has_loaders = False  # it has started such processes
+        self.loaders: list[Any] = []  # under --num-workers; each has a `status`
         self.has_asked = False  # the job has called for this count, so tasks do not change it
 
     @property

@@ -60,5 +60,6 @@ def status(with_pools: bool = True) -> dict[str, Any]:
         "steps_per_second": counter.steps / seconds if counter and seconds else None,
         "data_wait": counter.waiting / seconds if counter and seconds else None,
         "crowded": crowded_share(runtime),
+        "loaders": [loader.status() for loader in runtime.loaders],
         "problems": mask_problems(plan, cpus) + pool_problems(share_of(runtime), cpus, sizes),
     }

@@ -1,0 +1,58 @@
+"""Where the script made a loader, which names it and tells it from others."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from .contents import is_installed
+
+ORIGIN = "_cpuenv_origin"  # plain data among the loader's attributes, which may be pickled
+OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
+# The line that names it, every line of the script that led there, and the thread.
+Origin = tuple[str, tuple[str, ...], int]
+
+
+def origin_of(loader: Any) -> Origin:
+    """The first call notes the caller's place."""
+    if ORIGIN not in vars(loader):
+        vars(loader)[ORIGIN] = find_origin(loader)
+    origin: Origin = vars(loader)[ORIGIN]
+    return origin
+
+
+def find_origin(loader: Any) -> Origin:
+    frame: Any = sys._getframe()
+    lines: list[str] = []
+    maker = ""
+    while frame:
+        code = frame.f_code
+        if not is_a_librarys(code.co_filename):
+            is_subclass = code.co_name == "__init__" and frame.f_locals.get("self") is loader
+            lines += [f"{os.path.basename(code.co_filename)}:{frame.f_lineno}"] * (not is_subclass)
+        elif not lines:
+            if original := loader_being_copied(frame, loader):
+                return original
+            if code.co_name.endswith("dataloader"):  # such as a Trainer's get_eval_dataloader
+                maker = code.co_name
+        frame = frame.f_back
+    name = ", ".join(filter(None, [*lines[:1], maker])) or "a library's loader"
+    return name, (*lines, maker), threading.get_ident()
+
+
+def is_a_librarys(path: str) -> bool:
+    return is_installed(path) or path.startswith((OUR_FOLDER, "<cpuenv", "<frozen"))
+
+
+def loader_being_copied(frame: Any, loader: Any) -> Origin | None:
+    """Frameworks make a loader anew from the script's, to shard it."""
+    for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]:
+        argument = frame.f_locals.get(name)
+        if issubclass(type(argument), DataLoader) and argument is not loader:
+            origin: Origin | None = vars(argument).get(ORIGIN)
+            return origin
+    return None

@@ -1,0 +1,117 @@
+"""What became of each loader: for `status()`, for a line at the time, and for the job's end."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import say_as
+from ..text import counted
+from .search import NOTHING, Batch
+
+COSTLY_RESTARTS = 0.1  # of a loader's time
+MOST_LINES = 10
+RECENT_SECONDS = 60.0
+
+
+def tell(text: str) -> None:
+    say_as("--num-workers", text)
+
+
+class Outcome:
+    def __init__(self, name: str, loader: Any, is_auto: bool, others: Sequence[Outcome]) -> None:
+        self.name, self.is_auto, self.everyone = name, is_auto, others
+        self.scripts = self.workers = self.best = loader.num_workers
+        self.persists = getattr(loader, "persistent_workers", False)
+        self.times: dict[int, Batch] = {}  # by count
+        self.objection: str | None = None  # to another count, or to a higher one
+        self.settled: int | None = None  # the last count on which the search has settled
+        self.is_searching = is_auto
+        self.told_at: float | None = None
+
+    def add(self, times: Batch, workers: int) -> None:
+        self.times[workers] = self.times.get(workers, NOTHING).plus(times)
+
+    def wait(self, workers: int) -> float | None:
+        """The share of the loop's time spent waiting, for workers to start and stop too."""
+        times = self.times.get(workers)
+        return (times.waiting + times.restarting) / times.seconds if times else None
+
+    def stay(self, why: str) -> None:
+        self.objection, self.best, self.is_searching = why, self.scripts, False
+        self.told_at = time.monotonic()
+        tell(self.unchanged())
+
+    def limit(self, most: int, why: str) -> None:
+        self.objection = f"more than {counted(most, 'worker')} would have nothing to do: {why}"
+        if not self.is_auto:
+            tell(f"{self.name}: {self.objection}")
+
+    def warn(self, workers: int, why: str) -> None:
+        self.objection = f"its data may not be what its own {self.scripts} would give: {why}"
+        tell(f"warning: {self.name} has {counted(workers, 'worker')}, and {self.objection}")
+
+    def follow(self, best: int, is_settled: bool) -> None:
+        self.best, self.is_searching = best, not is_settled
+        if is_settled and best != self.settled:
+            is_news = best != self.scripts or self.settled is not None
+            self.settled = best
+            if is_news:
+                tell(f"settled on {counted(best, 'worker')} for {self.name}{self.gain()}")
+
+    def gain(self) -> str:
+        before, after, best = self.wait(self.scripts), self.wait(self.best), self.best
+        if best == self.scripts or after is None:
+            return ""
+        start = "" if before is None else f"from {before:.0%} with {self.scripts} "
+        flag = f"--num-workers {best} or " if len(self.everyone) == 1 else ""
+        change = f"the wait for data went {start}to {after:.0%}"
+        return f"; {change}; {flag}num_workers={best} keeps that"
+
+    def restart_advice(self) -> str | None:
+        times = self.times.get(self.best)
+        share = times.restarting / times.seconds if times else 0
+        if self.persists or share < COSTLY_RESTARTS:
+            return None
+        return (
+            f"starting and stopping workers takes {share:.0%} of its time, which"
+            " persistent_workers=True saves if the dataset is the same in each epoch"
+        )
+
+    def reason(self) -> str | None:
+        why = self.objection
+        if why is None and self.is_auto and self.best == self.scripts:
+            is_unknown = self.is_searching and self.settled is None
+            why = "it has run too briefly to compare counts" if is_unknown else "no other is faster"
+        return "; ".join(filter(None, [why, self.restart_advice()])) or None
+
+    def unchanged(self) -> str:
+        wait = self.wait(self.scripts)
+        waiting = "" if wait is None else f", and waits for data {wait:.0%} of the time"
+        return f"{self.name} stays at {counted(self.scripts, 'worker')}{waiting}: {self.reason()}"
+
+    def last_word(self) -> str:
+        count = self.best if self.is_auto else self.workers
+        if count == self.scripts and self.reason():
+            return self.unchanged()
+        verb = "did best so far with" if self.is_searching and self.settled is None else "ends with"
+        line = f"{self.name} {verb} {counted(count, 'worker')}{self.gain()}"
+        return "; ".join(filter(None, [line, self.reason()]))
+
+    def status(self) -> dict[str, Any]:
+        wait, reason = self.wait(self.workers), self.reason()
+        return {"name": self.name, "workers": self.workers, "wait": wait, "reason": reason}
+
+
+def tell_summary(outcomes: Sequence[Outcome]) -> None:
+    """A fixed count that has simply held needs none, nor does a line that has just been said."""
+    if not any(each.is_auto or each.objection for each in outcomes):
+        return
+    told_at = outcomes[0].told_at
+    if len(outcomes) == 1 and told_at and time.monotonic() < told_at + RECENT_SECONDS:
+        return
+    for outcome in outcomes[:MOST_LINES]:
+        tell(outcome.last_word())
+    if outcomes[MOST_LINES:]:
+        tell(f"cpuenv.status() lists {counted(len(outcomes) - MOST_LINES, 'more loader')}")
