@@ -8,7 +8,7 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ..errors import tolerate
 from ..system import procfs
@@ -42,23 +42,28 @@ def ignore_signals() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
-def open_descriptors() -> list[int]:
-    """Those that a fork would share with the job. Empty without /proc."""
+def open_descriptors() -> dict[int, int]:
+    """Those that a fork would share with the job, each with its inode. Empty without /proc."""
     tracker = sys.modules.get("multiprocessing.resource_tracker")
     kept = tracker and tracker._resource_tracker._fd  # without it, a second tracker would start
-    numbers = procfs.numbered("/proc/self/fd")  # one of them was the listing's own
-    return [n for n in numbers if n != kept and os.path.lexists(f"/proc/self/fd/{n}")]
+    inodes = {}
+    for number in procfs.numbered("/proc/self/fd"):
+        with tolerate(OSError):  # one of them was the listing's own
+            inodes[number] = os.fstat(number).st_ino
+    return {number: inode for number, inode in inodes.items() if number != kept}
 
 
-def separate(descriptors: Iterable[int], may_write: bool) -> None:
+def separate(descriptors: dict[int, int], may_write: bool) -> None:
     """In a fork, stop sharing the job's file offsets, sockets and pipes.
 
     A file is opened anew, for reading only. Using a socket or reading a pipe then fails. What is
     only written to, such as a log, is kept if `may_write`, and else discards what it gets.
     """
     gc.freeze()  # the job's garbage must not be finalized twice
-    for number in descriptors:
+    for number, inode in descriptors.items():
         with tolerate(OSError):
+            if os.fstat(number).st_ino != inode:  # it was closed, and is one of the child's own now
+                continue
             if (substitute := substitute_for(number, may_write)) is not None:
                 os.dup2(substitute, number, os.get_inheritable(number))
                 os.close(substitute)

@@ -31,14 +31,13 @@ class Steered(dataloader._BaseDataLoaderIter):  # type: ignore[misc]
     _pool: Pool | None = None
 
     def _set_up(self, loader: Any, count: Count, maker: int) -> None:
-        if loader.num_workers:
-            context = loader.multiprocessing_context or torch.multiprocessing
-        else:
-            context = multiprocessing.get_context(start_method(loader))
+        context = loader.multiprocessing_context or multiprocessing.get_context(
+            start_method(loader)
+        )
         fetching = self._dataset, self._auto_collation, self._collate_fn, self._drop_last
         init = loader.worker_init_fn if loader.num_workers else None  # torch would not call it
         pinner = Pinner(self._pin_memory_device) if self._pin_memory else None
-        seeds = Seeds(loader, self._base_seed, context)
+        seeds = Seeds(loader, self._base_seed)
         self.count, self._epochs = count, 0
         self._ahead = count.prefetch * loader.num_workers
         self._pool = Pool(Recipe(context, *fetching, init, pinner), seeds, loader.num_workers)

@@ -30,6 +30,14 @@ class Order(NamedTuple):
     wants_draws: bool
 
 
+class Ready(NamedTuple):
+    """A worker's first message."""
+
+    cpu_seconds: float
+    fingerprints: list[int]
+    """Of the generators, as the job's `worker_init_fn` has left them."""
+
+
 class Reply(NamedTuple):
     batch: Any = None
     """Or torch's wrapper of an exception."""
@@ -46,7 +54,7 @@ class Reply(NamedTuple):
 class Role(NamedTuple):
     is_added: bool
     """The script would not have this worker."""
-    shared: list[int]
+    shared: dict[int, int]
     """The descriptors that an added worker got from the job."""
     parent: int
     """The trainer's id if its main thread forked the worker, since the kernel goes by threads."""
@@ -64,17 +72,13 @@ def last_line(error: object) -> str:
 
 
 class Link:
-    """Serves torch's loop as its queue of indices, its queue of batches and its event to end.
-
-    `keys` are the generators' keys, or shared memory in which worker 0 leaves them.
-    """
+    """Serves torch's loop as its queue of indices, its queue of batches and its event to end."""
 
     may_write = True
 
-    def __init__(
-        self, connection: Any, keys: Any, init: Callable[[int], None] | None, role: Role
-    ) -> None:
-        self.connection, self.keys, self.init, self.role = connection, keys, init, role
+    def __init__(self, connection: Any, init: Callable[[int], None] | None, role: Role) -> None:
+        self.connection, self.init, self.role = connection, init, role
+        self.keys: list[int] = []
         self.is_ending = False
         self.next: list[Order | None] = []
 
@@ -91,17 +95,22 @@ class Link:
             if self.init:
                 self.init(worker_id)
         finally:
-            if worker_id == 0 and not all(self.keys):
-                self.keys[:] = fingerprints()
-            while not (all(self.keys) or self.is_ending):
-                time.sleep(0.001)
-            self.send(time.process_time())  # says that it is ready, and what starting has cost
+            self.send(Ready(time.process_time(), fingerprints() if self.init else []))
 
     def receive(self) -> None:
-        """A thread, so that the trainer never waits to send, and its death is seen at once."""
+        """A thread, so that the trainer never waits to send, and its death is seen at once.
+
+        Orders may come before the generators' keys, and then wait for those.
+        """
+        early: list[Order] = []
         try:
-            while (order := self.connection.recv()) is not None:
-                self.orders.put(order)
+            while (message := self.connection.recv()) is not None:
+                if isinstance(message, Order):
+                    early.append(message)
+                else:
+                    self.keys = message
+                while self.keys and early:
+                    self.orders.put(early.pop(0))
         except (EOFError, OSError):
             os._exit(0)
         self.is_ending = True

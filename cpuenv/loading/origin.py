@@ -26,7 +26,7 @@ def origin_of(loader: Any) -> Origin:
 
 
 def find_origin(loader: Any) -> Origin:
-    frame: Any = sys._getframe()
+    frame: Any = sys._getframe(1)
     lines: list[str] = []
     maker = ""
     while frame:

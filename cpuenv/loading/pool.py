@@ -53,9 +53,9 @@ class Pool:
         return worker
 
     def start(self, kind: type[Link], number: int, count: int, is_added: bool) -> Worker:
-        worker, method = Worker(self.recipe, number, is_added), default_method()
+        worker, method = Worker(number, is_added, self.seeds, self.recipe.pinner), default_method()
         try:
-            worker.start(kind, self.seeds.keys, self.seeds.base_seed + self.started, count)
+            worker.start(self.recipe, kind, self.seeds.base_seed + self.started, count)
         finally:
             if not (self.scripts or method):  # or the job's own choice would raise
                 multiprocessing.set_start_method(None, force=True)

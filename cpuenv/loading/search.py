@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 WINDOW_SECONDS, SETTLED_SECONDS, GLANCE_SECONDS = 1.0, 2.0, 0.3
 HEADROOM, MORE, FEWER = 1.15, 1.4, 0.67
-AS_FAST, CLEARLY_SLOWER = 1.03, 1.5
+NO_SLOWER, AS_FAST, CLEARLY_SLOWER = 1.01, 1.03, 1.5
 STARVED, SHIFT = 0.04, 0.12  # shares of the time spent waiting
 RECEIVING = 0.2  # up to this share may be the cost of taking batches that are ready
 RECEIVING_SECONDS = 0.0004  # the least that a batch from a worker costs the trainer
@@ -149,7 +149,7 @@ class Search:
             return steady
         counts = range(1, int(min(steady, self.length)) + 1)
         least = min(self.expected(workers, seen) for workers in counts)
-        return max(n for n in counts if self.expected(n, seen) <= least * 1.01)
+        return max(n for n in counts if self.expected(n, seen) <= least * NO_SLOWER)
 
     def expected(self, workers: int, seen: Batch) -> float:
         """Seconds a batch with that count, if workers did not slow each other."""
@@ -201,7 +201,7 @@ class Search:
         """The lowest count that is about as fast as any, and no slower than the script's own."""
         slowest = AS_FAST * min(each.each for each in results.values())
         if self.scripts in results:
-            slowest = min(slowest, results[self.scripts].each)
+            slowest = min(slowest, NO_SLOWER * results[self.scripts].each)
         return min(n for n, each in results.items() if each.each <= slowest)
 
     def wishes(self, best: int, seen: Batch) -> list[int]:

@@ -7,7 +7,8 @@ import hashlib
 import pickle
 import random
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -105,15 +106,29 @@ def drawn_from(before: Sequence[int]) -> set[int]:
 class Seeds:
     """The keys of one iterator's batches. They come from what torch's own seeds come from."""
 
-    def __init__(self, loader: Any, base_seed: int, context: Any) -> None:
-        self.base_seed = base_seed
-        self.keys: Any = [base_seed + 1] * len(GENERATORS)  # 0 would mean that it is not yet known
-        if loader.num_workers and loader.worker_init_fn:  # which may seed by rank, or by a constant
-            self.keys = context.RawArray("q", len(GENERATORS))  # for worker 0 to fill
+    def __init__(self, loader: Any, base_seed: int) -> None:
+        self.base_seed, self.lock = base_seed, threading.Lock()
+        # A `worker_init_fn` may seed by rank, or by a constant. Then worker 0 tells the keys.
+        is_known = not (loader.num_workers and loader.worker_init_fn)
+        self.keys = [base_seed] * len(GENERATORS) if is_known else []
+        self.listeners: list[Callable[[list[int]], object]] = []
         # Here the base seed is all that the loader's generator gives. The rest, bare, comes from
         # the trainer's generators, which fetching moves on.
         self.uses_trainers = not loader.num_workers and loader.generator is not None
         self.drawn: set[int] = set()
+
+    def when_known(self, listener: Callable[[list[int]], object]) -> None:
+        with self.lock:
+            if not self.keys:
+                return self.listeners.append(listener)
+        listener(self.keys)
+
+    def learn(self, keys: list[int]) -> None:
+        with self.lock:
+            self.keys = self.keys or keys
+            listeners, self.listeners = self.listeners, []
+        for listener in listeners:
+            listener(self.keys)
 
     def take_trainers_keys(self) -> None:
         self.keys = [hash((self.base_seed, each)) for each in fingerprints()]

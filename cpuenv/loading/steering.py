@@ -13,7 +13,7 @@ from .pool import Pool
 from .trial import FEWEST_BATCHES, STALLS, Trial, Verdict
 from .worker import GRACE_SECONDS
 
-MOST_TRIALS = 4  # that a loader with short epochs pays for
+MOST_TRIALS = 3  # that come to nothing, because the epoch or the dataset ends too soon
 FIXED_TRIAL_AFTER = 2  # batches, so that the first workers' copies have had time to go stale
 LONGEST_TRIAL_WAIT = 1.0  # at the end of an epoch
 
@@ -36,7 +36,7 @@ class Steering:
         workers = count.wanted if count.has_passed or not count.is_auto else count.scripts
         try:
             # Only the job's `worker_init_fn` can tell the seeds, so it may need a worker to run in.
-            pool.resize(workers or int(not all(pool.seeds.keys)), is_late=False)
+            pool.resize(workers or int(not pool.seeds.keys), is_late=False)
         except Exception as error:
             if is_the_jobs(error) or pool.count < count.scripts:
                 raise
@@ -105,10 +105,9 @@ class Steering:
     def start_trial(self) -> None:
         count = self.count
         if count.trials >= MOST_TRIALS and not count.has_passed:
-            if not count.is_auto:
-                return
-            if count.search and count.search.is_short:
-                return self.refuse("its epochs are too short to try other counts")
+            if count.is_auto:
+                self.refuse("in each trial the epoch ended before a new worker was of use")
+            return
         count.trials += 1
         has_only_copies = bool(count.scripts and count.wanted)
         self.trial = Trial(self.pool.start_trial(count.wanted), may_share_objects=has_only_copies)
@@ -135,6 +134,8 @@ class Steering:
             self.give_up(verdict.objection)
         else:
             count.has_passed = True
+            if count.search and not count.search.is_short:  # there is time to gain from it
+                count.trials = 0
             count.note_restart(self.pool.restart(count.cpus))
             count.choose_again()
 

@@ -13,6 +13,7 @@ from .search import NOTHING, Batch
 COSTLY_RESTARTS = 0.1  # of a loader's time
 MOST_LINES = 10
 RECENT_SECONDS = 60.0
+BRIEF = "it has run too briefly to compare counts"
 
 
 def tell(text: str) -> None:
@@ -27,7 +28,6 @@ class Outcome:
         self.times: dict[int, Batch] = {}  # by count
         self.objection: str | None = None  # to another count, or to a higher one
         self.settled: int | None = None  # the last count on which the search has settled
-        self.is_searching = is_auto
         self.told_at: float | None = None
 
     def add(self, times: Batch, workers: int) -> None:
@@ -39,7 +39,7 @@ class Outcome:
         return (times.waiting + times.restarting) / times.seconds if times else None
 
     def stay(self, why: str) -> None:
-        self.objection, self.best, self.is_searching = why, self.scripts, False
+        self.objection, self.best, self.settled = why, self.scripts, self.scripts
         self.told_at = time.monotonic()
         tell(self.unchanged())
 
@@ -53,15 +53,15 @@ class Outcome:
         tell(f"warning: {self.name} has {counted(workers, 'worker')}, and {self.objection}")
 
     def follow(self, best: int, is_settled: bool) -> None:
-        self.best, self.is_searching = best, not is_settled
+        self.best = best
         if is_settled and best != self.settled:
             is_news = best != self.scripts or self.settled is not None
             self.settled = best
             if is_news:
-                tell(f"settled on {counted(best, 'worker')} for {self.name}{self.gain()}")
+                tell(f"settled on {counted(best, 'worker')} for {self.name}{self.gain(best)}")
 
-    def gain(self) -> str:
-        before, after, best = self.wait(self.scripts), self.wait(self.best), self.best
+    def gain(self, best: int) -> str:
+        before, after = self.wait(self.scripts), self.wait(best)
         if best == self.scripts or after is None:
             return ""
         start = "" if before is None else f"from {before:.0%} with {self.scripts} "
@@ -82,8 +82,7 @@ class Outcome:
     def reason(self) -> str | None:
         why = self.objection
         if why is None and self.is_auto and self.best == self.scripts:
-            is_unknown = self.is_searching and self.settled is None
-            why = "it has run too briefly to compare counts" if is_unknown else "no other is faster"
+            why = "no other count is faster" if self.settled is not None else BRIEF
         return "; ".join(filter(None, [why, self.restart_advice()])) or None
 
     def unchanged(self) -> str:
@@ -92,11 +91,11 @@ class Outcome:
         return f"{self.name} stays at {counted(self.scripts, 'worker')}{waiting}: {self.reason()}"
 
     def last_word(self) -> str:
-        count = self.best if self.is_auto else self.workers
+        has_best = self.is_auto and (self.settled is not None or self.best != self.scripts)
+        count = self.best if has_best else self.workers
         if count == self.scripts and self.reason():
             return self.unchanged()
-        verb = "did best so far with" if self.is_searching and self.settled is None else "ends with"
-        line = f"{self.name} {verb} {counted(count, 'worker')}{self.gain()}"
+        line = f"{self.name} ends with {counted(count, 'worker')}{self.gain(count)}"
         return "; ".join(filter(None, [line, self.reason()]))
 
     def status(self) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from ..errors import tolerate
 from . import isolation
 from .link import Link, Order, Reply, Role, last_line
 from .pinning import Pinner
+from .seeding import Seeds
 
 GRACE_SECONDS = 5.0  # for the batch that a worker is fetching as it is told to end, as in torch
 DIED = "a worker died"
@@ -54,8 +55,10 @@ class Request:
 class Worker:
     """Each has a connection of its own, so that one that dies or stalls holds up no other."""
 
-    def __init__(self, recipe: Recipe, number: int, is_added: bool) -> None:
-        self.recipe, self.number, self.is_added = recipe, number, is_added
+    def __init__(self, number: int, is_added: bool, seeds: Seeds, pinner: Pinner | None) -> None:
+        """Its thread keeps it alive, so it must hold nothing that leads back to the loader."""
+        self.number, self.is_added, self.seeds, self.pinner = number, is_added, seeds, pinner
+        self.sending = threading.RLock()
         self.requests: deque[Request] = deque()
         self.parent, self.began = os.getpid(), time.perf_counter()
         self.start_seconds: float | None = None  # until it was ready
@@ -63,16 +66,15 @@ class Worker:
         self.is_ready = threading.Event()
         self.deadline: float | None = None  # once it has been told to end
 
-    def start(self, kind: type[Link], keys: Any, seed: int, workers: int) -> None:
-        recipe = self.recipe
+    def start(self, recipe: Recipe, kind: type[Link], seed: int, workers: int) -> None:
         method = recipe.context.get_start_method()
         is_forked = self.is_added and method == "fork"
-        shared = isolation.open_descriptors() if is_forked else []
+        shared = isolation.open_descriptors() if is_forked else {}
         is_main = threading.current_thread() is threading.main_thread()
         self.connection, other_end = multiprocessing.Pipe()
         util.register_after_fork(self.connection, type(self.connection).close)
         role = Role(self.is_added, shared, self.parent if is_forked and is_main else 0)
-        link = kind(other_end, keys, recipe.init, role)
+        link = kind(other_end, recipe.init, role)
         fetching = recipe.auto_collation, recipe.collate, recipe.drop_last
         # The loop adds the worker's number to the seed that it is given.
         identity = seed - self.number, link.set_up, self.number, workers
@@ -95,11 +97,14 @@ class Worker:
     def listen(self) -> None:
         """Call this once all workers have started: a fork is safest with no other thread."""
         threading.Thread(target=self.receive, name="cpuenv batches", daemon=True).start()
+        self.seeds.when_known(self.send)
 
     def receive(self) -> None:
         """A thread, since unpickling a tensor waits for the worker that has sent it."""
         with contextlib.suppress(EOFError, OSError):
-            self.start_cpu = self.connection.recv()
+            self.start_cpu, fingerprints = self.connection.recv()
+            if self.number == 0:
+                self.seeds.learn(fingerprints)
             self.start_seconds = time.perf_counter() - self.began
             self.is_ready.set()
             while True:
@@ -116,10 +121,10 @@ class Worker:
             reply: Reply = pickle.loads(pickled)
         except Exception as error:
             return Reply(trouble=f"a worker's batch cannot be received ({last_line(error)})")
-        if not self.recipe.pinner or reply.trouble or isinstance(reply.batch, ExceptionWrapper):
+        if not self.pinner or reply.trouble or isinstance(reply.batch, ExceptionWrapper):
             return reply
         try:
-            return reply._replace(batch=self.recipe.pinner.pin_in_thread(reply.batch))
+            return reply._replace(batch=self.pinner.pin_in_thread(reply.batch))
         except Exception:
             return reply._replace(batch=ExceptionWrapper(where="in pin memory thread"))
 
@@ -133,9 +138,9 @@ class Worker:
             request.replies.put(Reply(trouble=DIED))
         return request
 
-    def send(self, order: Order | None) -> bool:
-        with tolerate(OSError):
-            self.connection.send(order)
+    def send(self, message: Order | list[int] | None) -> bool:
+        with self.sending, tolerate(OSError):
+            self.connection.send(message)
             return True
         return False
 
