@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pytest
 from emulated import JOBS
-from support import is_running, run, wait_until
+from support import is_running, json_lines, run, wait_until
 
 pytestmark = pytest.mark.frameworks
 
@@ -233,3 +233,13 @@ def test_the_job_ends_with_a_line_for_each_loader_as_status_has_them(case):
     assert "the wait for data went from" in training
     assert "(Stream) stays at 0 workers" in stream
     assert "(100 of Slow)" in validation
+
+
+@pytest.mark.parametrize("framework", ["trainer", "lightning"])
+def test_a_resumed_job_ends_with_the_weights_of_an_unbroken_one(framework, tmp_path):
+    job = [sys.executable, "-W", "ignore", JOBS / "resuming.py", framework, "bare", "auto"]
+    done = run(*job, env={"HF_HUB_OFFLINE": "1"}, cwd=tmp_path, timeout=600)
+    results = json_lines(done.stdout)
+    assert len(results) == 4
+    assert [each for each in results if each["runs"][0] != each["runs"][1]] == []
+    assert "--num-workers: resuming.py:" in done.stderr

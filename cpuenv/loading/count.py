@@ -118,7 +118,8 @@ class Count:
                 self.decide(search)  # or a change would not pay in this epoch
 
     def add_epoch(self, epoch: Batch, workers: int | None) -> None:
-        if workers is not None:
+        self.outcome.epochs += 1
+        if workers is not None and epoch.batches:
             self.outcome.add(NOTHING._replace(restarting=epoch.restarting), workers)
         search = self.search
         if search and epoch.batches and not self.is_tuners_turn():  # noqa: SIM102

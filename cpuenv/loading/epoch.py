@@ -43,7 +43,7 @@ class Epoch:
         reply = self.take(task)
         self.count.note_batch(reply, asked)
         workers = task.request.workers if task.request else 0
-        is_steady = workers == pool.count == pool.serving
+        is_steady = workers == pool.count == pool.serving <= self.count.wanted
         self.timer.give(asked, workers if is_steady else None, reply.loading, reply.loading_cpu)
         if (pool.workers or self.steering.trial) and not indices.ahead and indices.has_no_more():
             self.stop_workers()  # a loop that knows the length does not ask again
@@ -69,15 +69,15 @@ class Epoch:
 
     def advance(self, task: Task, reply: Reply | None) -> None:
         self.indices.give_first()
-        if task.trial:
-            task.trial.check(task, reply)
+        if reply and self.steering.trial:
+            self.steering.trial.add(task, reply)
         if self.indices.ahead:
             self.indices.read_next()
         if self.pool.count:
             self.supply.hand_out(self.indices)
 
     def stop_workers(self, keeps_workers: bool = False) -> None:
-        self.steering.safely(self.steering.end_trial, self.indices.given)
+        self.steering.safely(self.steering.end_trial, self.indices)
         self.indices.stop_forecast()
         began = time.perf_counter()
         if not (keeps_workers or self.count.persists):

@@ -36,7 +36,6 @@ class Task:
         self.indices = indices  # the sampler's own object, once the sampler has given it
         self.seed = hash((epoch, position, zlib.crc32(packed)))
         self.request: Any = None  # while a worker has it
-        self.trial: Any = None  # that is to fetch it again
 
 
 class Indices:

@@ -26,7 +26,6 @@ from .seeding import drawn_from, fingerprints, seed_generators
 class Order(NamedTuple):
     packed: bytes
     seed: int
-    wants_digest: bool
     wants_draws: bool
 
 
@@ -44,11 +43,12 @@ class Reply(NamedTuple):
     loading: float = 0.0
     """Seconds, less those that the worker queued for a CPU."""
     loading_cpu: float = 0.0
-    digest: bytes | None = None
     draws: Any = ()
     """The places of the global generators that the fetch drew from."""
     trouble: str | None = None
-    """Why there is no batch, or what a trial has found."""
+    """Why there is no batch."""
+    hazard: str | None = None
+    """What a trial's worker has found."""
 
 
 class Role(NamedTuple):
@@ -148,15 +148,12 @@ class Link:
         draws = drawn_from(self.generators) if self.generators else ()
         reply = Reply(result[1], max(loading, cpu), cpu, draws=draws)
         try:
-            self.send(self.complete(reply))
+            self.send(reply._replace(hazard=self.hazard_in(reply.batch)))
         except Exception as error:
             self.send(Reply(trouble=f"a worker failed to send its batch ({last_line(error)})"))
 
-    def complete(self, reply: Reply) -> Reply:
-        if self.order.wants_digest and not isinstance(reply.batch, ExceptionWrapper):
-            with tolerate(Exception):
-                return reply._replace(digest=Digest(reply.batch).value)
-        return reply
+    def hazard_in(self, batch: Any) -> str | None:
+        return None
 
     def is_set(self) -> bool:
         return self.is_ending
@@ -172,23 +169,23 @@ HOLDS_OWN_OBJECTS = "its batches hold the dataset's own objects, which the loop 
 
 
 class TrialLink(Link):
-    """Sends only each batch's digest, and what else stands against other workers."""
+    """Writes nothing, and looks for what a comparison of batches would miss."""
 
     may_write = False
     first: tuple[int, Digest] | None = None
 
-    def complete(self, reply: Reply) -> Reply:
-        batch, trouble = reply.batch, None
+    def hazard_in(self, batch: Any) -> str | None:
         if isinstance(batch, ExceptionWrapper):
-            return Reply(trouble=f"a worker failed ({last_line(batch)})")
-        received = Digest(pickle.loads(ForkingPickler.dumps(batch)))
+            return None
         if self.first is None:
+            ForkingPickler.dumps(batch)  # moves its tensors to shared memory, and so elsewhere
             self.first = self.order.seed, Digest(batch)
             # The job's `worker_init_fn` may have given the dataset one.
             if OWN_GENERATOR in Contents(torch.utils.data.get_worker_info().dataset).hazards:
-                trouble = f"it holds {OWN_GENERATOR}"
+                return f"it holds {OWN_GENERATOR}"
         elif self.first[0] == self.order.seed:
-            # Classes and other constants are also in the copy that was received.
             in_both = self.first[1].mutable.keys() & Digest(batch).mutable.keys()
-            trouble = HOLDS_OWN_OBJECTS if in_both - received.mutable.keys() else None
-        return reply._replace(batch=None, digest=received.value, trouble=trouble)
+            # Classes and other constants are in a copy too.
+            if in_both - Digest(pickle.loads(pickle.dumps(batch))).mutable.keys():
+                return HOLDS_OWN_OBJECTS
+        return None

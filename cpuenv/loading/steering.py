@@ -104,7 +104,7 @@ class Steering:
 
     def start_trial(self) -> None:
         count = self.count
-        if count.trials >= MOST_TRIALS and not count.has_passed:
+        if count.trials >= MOST_TRIALS:
             if count.is_auto:
                 self.refuse("in each trial the epoch ended before a new worker was of use")
             return
@@ -134,7 +134,7 @@ class Steering:
             self.give_up(verdict.objection)
         else:
             count.has_passed = True
-            if count.search and not count.search.is_short:  # there is time to gain from it
+            if count.persists or (count.search and not count.search.is_short):  # it can pay
                 count.trials = 0
             count.note_restart(self.pool.restart(count.cpus))
             count.choose_again()
@@ -154,12 +154,14 @@ class Steering:
                 return self.examine()
         return None
 
-    def end_trial(self, batches: int) -> None:
-        """At the end of an epoch that had that many batches."""
+    def end_trial(self, indices: Indices) -> None:
+        """At the end of an epoch."""
         if self.trial:
-            self.trial.complete(min(batches, FEWEST_BATCHES))
-            self.hear_trial(wait=LONGEST_TRIAL_WAIT)
+            self.trial.complete(min(indices.given, FEWEST_BATCHES))
+            has_passed = self.hear_trial(wait=LONGEST_TRIAL_WAIT)
             self.drop_trial()
+            if has_passed and self.count.persists:  # by the next epoch the dataset may differ
+                self.change(indices, has_just_passed=True)
 
     def refuse(self, why: str) -> None:
         self.count.stay(why)

@@ -23,12 +23,14 @@ def tell(text: str) -> None:
 class Outcome:
     def __init__(self, name: str, loader: Any, is_auto: bool, others: Sequence[Outcome]) -> None:
         self.name, self.is_auto, self.everyone = name, is_auto, others
-        self.scripts = self.workers = self.best = loader.num_workers
+        self.scripts: int = loader.num_workers
+        self.workers = self.best = self.scripts
         self.persists = getattr(loader, "persistent_workers", False)
         self.times: dict[int, Batch] = {}  # by count
         self.objection: str | None = None  # to another count, or to a higher one
         self.settled: int | None = None  # the last count on which the search has settled
         self.told_at: float | None = None
+        self.epochs = 0
 
     def add(self, times: Batch, workers: int) -> None:
         self.times[workers] = self.times.get(workers, NOTHING).plus(times)
@@ -60,19 +62,23 @@ class Outcome:
             if is_news:
                 tell(f"settled on {counted(best, 'worker')} for {self.name}{self.gain(best)}")
 
-    def gain(self, best: int) -> str:
-        before, after = self.wait(self.scripts), self.wait(best)
-        if best == self.scripts or after is None:
+    def gain(self, workers: int) -> str:
+        if workers == self.scripts or workers not in self.times or not self.is_auto:
             return ""
-        start = "" if before is None else f"from {before:.0%} with {self.scripts} "
-        flag = f"--num-workers {best} or " if len(self.everyone) == 1 else ""
-        change = f"the wait for data went {start}to {after:.0%}"
-        return f"; {change}; {flag}num_workers={best} keeps that"
+        text = f"; it waits for data {self.wait(workers):.0%} of the time"
+        if before := self.times.get(self.scripts):
+            speed = before.each / self.times[workers].each
+            text = (
+                f"; the wait for data went from {self.wait(self.scripts):.0%} with {self.scripts}"
+                f" to {self.wait(workers):.0%}, at {speed:.1f} times the speed"
+            )
+        flag = f"--num-workers {workers} or " if len(self.everyone) == 1 else ""
+        return text + f"; {flag}num_workers={workers} keeps that" * (workers == self.best)
 
     def restart_advice(self) -> str | None:
         times = self.times.get(self.best)
         share = times.restarting / times.seconds if times else 0
-        if self.persists or share < COSTLY_RESTARTS:
+        if self.persists or self.epochs < 2 or share < COSTLY_RESTARTS:
             return None
         return (
             f"starting and stopping workers takes {share:.0%} of its time, which"

@@ -10,8 +10,6 @@ from typing import Any
 from torch._utils import ExceptionWrapper
 from torch.utils.data import _utils
 
-from ..errors import tolerate
-from .digest import Digest
 from .indices import Indices, Task
 from .link import Order, Reply, last_line
 from .local import LocalFetcher
@@ -43,7 +41,9 @@ class Supply:
     def hand_out(self, indices: Indices) -> None:
         """Give the workers their tasks in turn, as torch does."""
         workers = self.pool.usable()
-        for task in indices.up_to(self.count.prefetch * len(workers)):
+        # While a lower count is on trial, each task keeps its worker, but fewer run at once.
+        busy = min(len(workers), self.count.wanted or len(workers))
+        for task in indices.up_to(self.count.prefetch * busy):
             if not self.is_with_a_worker(task):
                 self.order(task, workers[task.position % len(workers)])
 
@@ -53,10 +53,7 @@ class Supply:
         return task.request is not None
 
     def order(self, task: Task, worker: Worker) -> None:
-        if self.steering.trial:
-            self.steering.trial.choose(task)
-        wants_draws = self.seeds.wants_draws(task.position)
-        order = Order(task.packed, task.seed, bool(task.trial), wants_draws)
+        order = Order(task.packed, task.seed, self.seeds.wants_draws(task.position))
         task.request = worker.ask(order, self.pool.serving)
 
     def fetch(self, task: Task) -> Reply:
@@ -103,10 +100,7 @@ class Supply:
         raise RuntimeError(f"DataLoader worker (pid(s) {process.pid}) exited unexpectedly")
 
     def fetch_here(self, task: Task) -> Reply:
-        steering, digest = self.steering, None
-        if steering.trial:
-            steering.trial.choose(task)
-        unread = steering.before_reading()
+        unread = self.steering.before_reading()
         # Where the sampler has been read further, it may have refilled this list.
         indices = pickle.loads(task.packed) if self.count.scripts and task.packed else task.indices
         began, cpu = time.perf_counter(), 0.0 if self.is_quick else time.thread_time()
@@ -119,10 +113,7 @@ class Supply:
         self.is_quick = loading < QUICK_SECONDS
         if unread and unread.has_changed():
             self.count.stay("it changes as it is read, as a cache or a counter does")
-        if task.trial:
-            with tolerate(Exception):
-                digest = Digest(batch).value
-        return Reply(self.pinned(batch), loading, cpu, digest)
+        return Reply(self.pinned(batch), loading, cpu)
 
     def pinned(self, batch: Any) -> Any:
         pinner = self.pool.recipe.pinner

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 from torch._utils import ExceptionWrapper
 
+from ..errors import tolerate
+from .digest import Digest
 from .indices import Task
-from .link import HOLDS_OWN_OBJECTS, Order, Reply
+from .link import HOLDS_OWN_OBJECTS, Order, Reply, last_line
 from .worker import Request, Worker
 
-FEWEST_BATCHES, MOST_BATCHES, SAMPLING_SECONDS = 2, 16, 0.4
+# Quick batches get more steps in which to show that the loop changes the dataset.
+FEWEST_BATCHES, MOST_BATCHES, SAMPLING_SECONDS = 2, 16, 0.3
 DIFFERS = "a batch differs when a new worker fetches it"
 CHANGES = "it changes as it is read, so a batch differs when it is fetched twice"
 STALLS = "a new worker stalled"
@@ -23,8 +26,14 @@ class Verdict(NamedTuple):
     is_about_data: bool = False
 
 
+def digest_of(reply: Reply) -> bytes | None:
+    with tolerate(Exception):
+        return Digest(reply.batch).value
+    return None
+
+
 class Trial:
-    """The worker starts before those batches are first fetched, so a stale copy shows.
+    """The worker starts before the trainer gets those batches, so a stale copy shows.
 
     At the end it fetches the first of them once more, which shows a dataset that reading changes.
     """
@@ -32,48 +41,39 @@ class Trial:
     def __init__(self, worker: Worker, may_share_objects: bool) -> None:
         self.worker, self.may_share_objects = worker, may_share_objects
         self.began = self.heard = time.perf_counter()
-        self.chosen = self.sent = 0
+        self.batches, self.loading = 0, 0.0
         self.first: tuple[Task, bytes] | None = None
         self.checks: deque[tuple[Request, bytes, str]] = deque()
         self.is_complete = False
         self.verdict: Verdict | None = None
 
-    def choose(self, task: Task) -> None:
-        """Call this before a task is fetched."""
-        if task.trial is not self and not self.has_enough():
-            task.trial, self.chosen = self, self.chosen + 1
-
-    def has_enough(self) -> bool:
-        """Quick batches get more steps in which to show that the loop changes the dataset."""
-        is_long_enough = time.perf_counter() > self.began + SAMPLING_SECONDS
-        return self.chosen >= (FEWEST_BATCHES if is_long_enough else MOST_BATCHES)
-
-    def check(self, task: Task, reply: Reply | None) -> None:
-        """Call this once a chosen task has been fetched, or has failed to be."""
-        if reply is None or isinstance(reply.batch, ExceptionWrapper):
-            self.chosen -= 1
-        elif reply.digest is None:
+    def add(self, task: Task, reply: Reply) -> None:
+        """Take a batch that the trainer is about to get."""
+        if self.is_complete or self.verdict or isinstance(reply.batch, ExceptionWrapper):
+            return
+        if (digest := digest_of(reply)) is None:
             self.verdict = Verdict("its batch cannot be pickled")
-        else:
-            self.first = self.first or (task, reply.digest)
-            self.ask(task, reply.digest, DIFFERS)
-            self.sent += 1
+            return
+        self.first = self.first or (task, digest)
+        self.ask(task, digest, DIFFERS)
+        self.batches, self.loading = self.batches + 1, self.loading + reply.loading
+        seconds = max(self.loading, time.perf_counter() - self.began)
+        self.complete(FEWEST_BATCHES if seconds > SAMPLING_SECONDS else MOST_BATCHES)
 
     def complete(self, fewest: int) -> None:
-        if self.first and self.sent >= fewest and not self.is_complete:
+        """Ask for the first batch again, if there have been that many."""
+        if self.first and self.batches >= fewest and not self.is_complete:
             self.is_complete = True
             self.ask(*self.first, CHANGES)
 
     def ask(self, task: Task, digest: bytes, objection: str) -> None:
         if not self.checks:
             self.heard = time.perf_counter()
-        request = self.worker.ask(Order(task.packed, task.seed, False, False), 0)
+        request = self.worker.ask(Order(task.packed, task.seed, wants_draws=False), 0)
         self.checks.append((request, digest, objection))
 
     def result(self, patience: float, wait: float = 0) -> Verdict | None:
         """The verdict, if there is one within `wait` seconds."""
-        if self.sent == self.chosen and self.has_enough():
-            self.complete(FEWEST_BATCHES)
         deadline = time.perf_counter() + wait
         while self.checks and not self.verdict:
             request, digest, objection = self.checks[0]
@@ -81,11 +81,14 @@ class Trial:
                 return Verdict(STALLS) if time.perf_counter() > self.heard + patience else None
             self.checks.popleft()
             self.heard = time.perf_counter()
-            is_harmless = reply.trouble == HOLDS_OWN_OBJECTS and self.may_share_objects
-            if reply.digest is None:
-                self.verdict = Verdict(reply.trouble)
-            elif reply.trouble and not is_harmless:
-                self.verdict = Verdict(reply.trouble, is_about_data=True)
-            elif reply.digest != digest:
-                self.verdict = Verdict(objection, is_about_data=True)
+            self.verdict = self.judge(reply, digest, objection)
         return self.verdict or (Verdict() if self.is_complete else None)
+
+    def judge(self, reply: Reply, digest: bytes, objection: str) -> Verdict | None:
+        if isinstance(reply.batch, ExceptionWrapper):
+            return Verdict(f"a worker failed ({last_line(reply.batch)})")
+        if reply.trouble:
+            return Verdict(reply.trouble)
+        if reply.hazard and not (reply.hazard == HOLDS_OWN_OBJECTS and self.may_share_objects):
+            return Verdict(reply.hazard, is_about_data=True)
+        return None if digest_of(reply) == digest else Verdict(objection, is_about_data=True)

@@ -1,10 +1,12 @@
 """A loop whose step sleeps, in place of a GPU. Usage: LOADER WORKERS SECONDS [WORKERS' CLASS]."""
 
 import functools
+import itertools
 import json
 import os
 import sys
 import time
+from collections.abc import Callable, Iterator
 
 import torch
 from programs.photos import Photos
@@ -40,24 +42,50 @@ def set_class(name: str, worker: int) -> None:
         os.sched_setscheduler(0, getattr(os, f"SCHED_{name.upper()}"), os.sched_param(0))
 
 
+def start_slowly(worker: int) -> None:
+    time.sleep(0.6)
+
+
+def steps_of(name: str, workers: int, init: object) -> Iterator[Callable[[], None]]:
+    """The loop's steps, without end. `workers` is for the loader that is being measured."""
+    model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3, 2))
+    usual = functools.partial(sleeping_step, 0.02)
+    make_data, step = {
+        "jpeg": (lambda: Photos(SAMPLES), usual),
+        "latency": (Remote, usual),
+        "tiny": (
+            lambda: TensorDataset(torch.rand(SAMPLES, 8)),
+            functools.partial(sleeping_step, 0.002),
+        ),
+        "cpu-model": (lambda: Photos(SAMPLES), functools.partial(cpu_step, model)),
+        "slow-start": (lambda: Photos(8 * BATCH), usual),
+        "validation": (lambda: Photos(BATCH // 2), usual),
+    }[name]
+    init = start_slowly if name == "slow-start" else init
+    size = BATCH // 4 if name == "validation" else BATCH
+    loader = DataLoader(make_data(), size, num_workers=workers, worker_init_fn=init)
+    training = iter(DataLoader(range(SAMPLES), BATCH)) if name == "validation" else iter(())
+    yield lambda: None
+    while True:
+        for batch in itertools.islice(training, 5):
+            yield functools.partial(step, batch)
+        for batch in loader:
+            yield functools.partial(step, batch[0])
+
+
 def main() -> None:
     name, workers, seconds, *scheduling = sys.argv[1:]
-    model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3, 2))
-    data, step = {
-        "jpeg": (Photos(SAMPLES), functools.partial(sleeping_step, 0.02)),
-        "latency": (Remote(), functools.partial(sleeping_step, 0.02)),
-        "tiny": (TensorDataset(torch.rand(SAMPLES, 8)), functools.partial(sleeping_step, 0.002)),
-        "cpu-model": (Photos(SAMPLES), functools.partial(cpu_step, model)),
-    }[name]
     init = functools.partial(set_class, *scheduling) if scheduling else None
-    loader = DataLoader(data, BATCH, num_workers=int(workers), worker_init_fn=init)
+    loop = steps_of(name, int(workers), init)
+    next(loop)()  # makes the data, which is no part of the time
     times, stepping = [time.perf_counter()], 0.0
-    for batch in loader:
+    whole_epoch = {"slow-start": 8, "validation": 7}.get(name, 1)
+    for step in loop:
         began = time.perf_counter()
-        step(batch[0])
+        step()
         times.append(time.perf_counter())
         stepping += times[-1] - began
-        if times[-1] - times[0] > float(seconds):
+        if times[-1] - times[0] > float(seconds) and (len(times) - 1) % (2 * whole_epoch) == 0:
             break
     steps, middle = len(times) - 1, len(times) // 2
     rates = {

@@ -5,13 +5,23 @@ from __future__ import annotations
 import argparse
 import json
 import re
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 
 JOB = [sys.executable, "-W", "ignore", str(Path(__file__).with_name("fed.py"))]
 RUN = [sys.executable, "-m", "cpuenv", "run", "-q"]
-LOADERS = ("jpeg", "latency", "tiny", "cpu-model")
+# For each loader, the counts that its script is given, and the fixed counts to compare with.
+LOADERS = {
+    "jpeg": ((0, 32), (0, 1, 2, 3, 4, 8)),
+    "latency": ((0, 32), (12, 16, 20, 24, 32)),
+    "tiny": ((0, 32), (0, 1, 2, 4)),
+    "cpu-model": ((0, 32), (0, 1, 2, 3, 4)),
+    "slow-start": ((2,), (1, 2, 3, 4, 8)),
+    "validation": ((4,), (1, 2, 3, 4)),
+}
+FIXED_SHARE = 0.2  # of auto's time, for a fixed count, which needs none to search
 
 
 def measure(flags: str, *arguments: object) -> tuple[dict[str, float], str]:
@@ -20,19 +30,33 @@ def measure(flags: str, *arguments: object) -> tuple[dict[str, float], str]:
     return json.loads(done.stdout), done.stderr
 
 
-def against_fixed(loader: str, counts: list[int], seconds: float) -> None:
-    """A fixed count is timed without its start, and `auto` with its start and its search."""
-    fixed = {count: measure("", loader, count, seconds / 10)[0]["late"] for count in counts}
-    print(f"{loader}, steps/s:", ", ".join(f"{n}: {rate:.1f}" for n, rate in fixed.items()))
-    for first in 0, 32:
-        rates, said = measure("--num-workers auto", loader, first, seconds)
-        best = max(fixed, key=fixed.__getitem__)
-        again = measure("", loader, best, seconds / 10)[0]["late"]  # the best of many is flattered
-        settled = re.findall(r"settled on (\d+)", said)
+def spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def against_fixed(loader: str, seconds: float, rounds: int) -> None:
+    """A fixed count is timed without its first start, and `auto` with its start and its search."""
+
+    def fixed(count: int, share: float = FIXED_SHARE) -> float:
+        return measure("", loader, count, seconds * share)[0]["late"]
+
+    scripts, counts = LOADERS[loader]
+    scan = {count: fixed(count, FIXED_SHARE / 2) for count in counts}
+    print(f"{loader}, steps/s:", ", ".join(f"{n}: {rate:.1f}" for n, rate in scan.items()))
+    for own in scripts:
+        # A script that has workers keeps one. The best of many is flattered, so it runs again.
+        best = max((n for n in counts if n or not own), key=scan.__getitem__)
+        of_best, of_own, chosen = [], [], []
+        for _ in range(rounds):
+            rates = {best: fixed(best)}
+            auto, said = measure("--num-workers auto", loader, own, seconds)
+            rates[own] = rates.get(own) or fixed(own)
+            of_best.append(auto["whole"] / rates[best])
+            of_own.append(auto["whole"] / rates[own])
+            chosen.append(re.findall(r"(?:ends with|stays at) (\d+)", said)[-1])
         print(
-            f"  from {first}: {rates['whole']:.1f} steps/s, {rates['whole'] / again:.2f} of {best}"
-            f" workers ({again:.1f}), {rates['whole'] / fixed[counts[0]]:.1f} times {counts[0]};"
-            f" settled on {', then '.join(settled) or 'nothing'}",
+            f"  from {own}: {spread(of_best)} of the best count, {best};"
+            f" {spread(of_own)} of its own; it chose {', '.join(chosen)}",
             flush=True,
         )
 
@@ -56,14 +80,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = [*LOADERS, "delays"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--counts", nargs="+", type=int, default=[0, 1, 2, 3, 4, 8, 12, 16, 24, 32])
-    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=40)
     given = parser.parse_args()
     for part in given.parts:
         if part == "delays":
             delays(given.seconds)
         else:
-            against_fixed(part, given.counts, given.seconds)
+            against_fixed(part, given.seconds, given.rounds)
 
 
 if __name__ == "__main__":
