@@ -73,7 +73,7 @@ class Outcome:
                 f" to {self.wait(workers):.0%}, at {speed:.1f} times the speed"
             )
         flag = f"--num-workers {workers} or " if len(self.everyone) == 1 else ""
-        return text + f"; {flag}num_workers={workers} keeps that" * (workers == self.best)
+        return f"{text}; {flag}num_workers={workers} keeps that" if workers == self.best else text
 
     def restart_advice(self) -> str | None:
         times = self.times.get(self.best)
