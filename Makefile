@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-frameworks test-placement test-manycore test-outside test-all lint bench bench-real bench-feed bench-startup bench-doctor bench-tune bench-auto bench-replay clean
+.PHONY: example test test-frameworks test-placement test-manycore test-outside test-versions test-all lint bench bench-real bench-feed bench-startup bench-doctor bench-tune bench-auto bench-replay clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
@@ -26,8 +26,11 @@ test-manycore: $(VENV)/.dev
 test-outside: $(VENV)/.dev
 	$(BIN)/python scripts/outside.py $(PART)
 
+test-versions: $(VENV)/.dev
+	$(BIN)/pytest -m versions $(PART)
+
 test-all: $(VENV)/.frameworks
-	$(BIN)/pytest -m ""
+	$(BIN)/pytest -m "not versions"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

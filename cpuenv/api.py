@@ -105,11 +105,11 @@ def status() -> dict[str, Any]:
 def worker_init(worker_id: int = 0) -> None:
     """A `worker_init_fn` for DataLoader: one thread a pool, on the plan's loader CPUs if any."""
     from .policy.handoff import is_switched_off
-    from .runtime.plans import become_loader
+    from .policy.process import WorkerInit
     from .runtime.runtime import get_runtime
 
     if not is_switched_off(os.environ):
-        become_loader(get_runtime())
+        get_runtime().handle(WorkerInit())
 
 
 def watch(loader: Loader, *, tune: bool = False) -> Loader:
@@ -121,17 +121,16 @@ def watch(loader: Loader, *, tune: bool = False) -> Loader:
         raise TypeError(f"cpuenv.watch needs an iterable, not {type(loader).__name__}")
     from .libraries.patching import WATCHING
     from .policy.handoff import hook_is_on, is_switched_off
-    from .runtime.boot import add_hooks
+    from .runtime import boot
     from .runtime.runtime import get_counter, get_runtime
-    from .steps.auto import start_tuning
     from .steps.proxies import proxy_for
     from .steps.timing import Watch
 
     runtime, tune = get_runtime(), tune and not is_switched_off(os.environ)
     if tune:
-        start_tuning(runtime, is_for_watch=True)
+        boot.tune(runtime, is_for_watch=True)
     if hook_is_on(os.environ):
-        add_hooks(runtime)
+        boot.add_hooks(runtime)
         runtime.imports.enable(WATCHING)
     caller = sys._getframe(1)
     site = f"{caller.f_code.co_filename}:{caller.f_lineno}"

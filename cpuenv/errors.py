@@ -8,6 +8,7 @@ import os
 from .hints import Callable
 
 WARNED: "set[str]" = set()
+FAULTS = "_CPUENV_FAULTS"  # set by the tests: a file that gets each error of ours that is tolerated
 
 
 class Failure(Exception):
@@ -62,8 +63,22 @@ def is_the_jobs(error: BaseException) -> bool:
     return isinstance(error, TimeoutError)  # nothing of ours has a time limit
 
 
+def note_fault(error: BaseException) -> None:
+    """Let the tests see an error that the job must not."""
+    if path := os.environ.get(FAULTS):
+        with tolerate(OSError), open(path, "a") as file:
+            __import__("traceback").print_exception(
+                type(error), error, error.__traceback__, file=file
+            )
+
+
 class tolerate:
-    """Like contextlib.suppress, but the job's own exceptions pass. With `trouble`, it warns."""
+    """Like contextlib.suppress, but the job's own exceptions pass. With `trouble`, it warns.
+
+    Tolerating any Exception guards against a fault of ours, which then fails the tests.
+    """
+
+    is_fault = True
 
     def __init__(
         self, kind: "type[Exception]", trouble: str = "", tell: "Callable[[str], None]" = warn_once
@@ -76,6 +91,14 @@ class tolerate:
     def __exit__(self, kind: object, error: "BaseException | None", trace: object) -> bool:
         if not isinstance(error, self.kind) or is_the_jobs(error):
             return False
+        if self.is_fault and self.kind is Exception:
+            note_fault(error)
         if self.trouble:
             self.tell(f"{self.trouble} ({type(error).__name__}: {error})")
         return True
+
+
+class attempt(tolerate):
+    """The same, for a question to which any error is an answer."""
+
+    is_fault = False

@@ -6,13 +6,7 @@ Importing typing or collections.abc would take longer than the whole start-up ho
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Generator, Iterable, Mapping, MutableMapping
-    from typing import Any, Final, Literal
-
-    from .libraries.library import Library, Pool
-    from .policy.variables import Variables
-    from .runtime.monitor import Monitor
-    from .runtime.runtime import Runtime
-    from .steps.counter import Counter
+    from typing import Any, Final, Literal, Protocol
 
     Changes = Mapping[str, str | None]
     """New values of variables. None removes one."""
@@ -20,9 +14,6 @@ if TYPE_CHECKING:
     """Which command or function made a plan."""
     Patch = Generator[tuple[tuple[Any, ...], dict[str, Any]] | None, Any, Any]
     """See `around` in libraries/patching.py."""
-    Role = tuple[Any, ...]
-    """WORKER or LOADER, and threads; POOL, threads and budget; RANK, rank, ranks and if elastic."""
 else:
     Any = Callable = Collection = Generator = Iterable = Mapping = MutableMapping = object
-    Changes = Final = Maker = Patch = Role = object
-    Counter = Library = Monitor = Pool = Runtime = Variables = object
+    Changes = Final = Maker = Patch = Protocol = object

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -21,6 +22,20 @@ os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["
 for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+# cpuenv tolerates its own errors, so that they never stop a job. Here each must fail a test.
+FAULTS = tempfile.NamedTemporaryFile("r", prefix="cpuenv-faults-")  # noqa: SIM115
+os.chmod(FAULTS.name, 0o666)  # some tests run as another user
+os.environ["_CPUENV_FAULTS"] = FAULTS.name
+
+
+@pytest.fixture(autouse=True)
+def faults():
+    """Errors that cpuenv has tolerated, in any process. A test that plants one reads it here."""
+    yield FAULTS
+    unread = FAULTS.read()
+    assert not unread, f"cpuenv tolerated an error of its own:\n{unread[:5000]}"
 
 
 @pytest.fixture

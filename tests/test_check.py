@@ -213,6 +213,17 @@ def test_the_table_and_the_jobs_own_output():
     assert lines[5:] == [["The", "plan", "held."]]
 
 
+def test_it_says_why_a_process_has_another_count_than_the_plans():
+    code = "import multiprocessing, numpy\n"
+    code += (
+        "with multiprocessing.Pool(2) as pool: pool.map(abs, range(8)); pool.close(); pool.join()\n"
+    )
+    code += "import os; os.environ['MKL_NUM_THREADS'] = '1'; import json"
+    said = " ".join(cpuenv("check", "-q", *TWO, sys.executable, "-c", code).stdout.split())
+    assert "threads: its task's share (worker)" in said
+    assert "but the job has set MKL_NUM_THREADS (trainer)" in said
+
+
 def test_8_ranks_of_16_workers_fit_80_columns():
     tracked, pools = (
         Tracked(),

@@ -110,6 +110,25 @@ def test_check_names_the_flags_and_keeps_its_status():
     assert said.endswith("The plan held.")
 
 
+def test_a_libgomp_that_hardly_spins_gets_no_complaint():
+    """As GCC 14's on a hybrid Intel chip. `putenv` keeps the setting from cpuenv."""
+    code = "import ctypes, os; os.putenv('GOMP_SPINCOUNT', '1'); ctypes.CDLL('libgomp.so.1')"
+    assert "spinning" not in python(code, under=[*TWO, CPUENV, "check"]).stdout
+
+
+def test_a_word_that_only_looks_like_the_spin_count_is_never_written():
+    code = """
+        import ctypes, os
+        os.putenv("GOMP_SPINCOUNT", "5000"); ctypes.CDLL("libgomp.so.1")
+        from cpuenv.libraries import gomp, openmp
+        decoy = ctypes.c_uint64(gomp.USUAL_SPIN)
+        gomp.SpinCount(openmp.gnu_runtimes()[0], ctypes.addressof(decoy)).set(may_spin=False)
+        print(decoy.value)
+    """
+    done = python(code)
+    assert (done.stdout, done.stderr) == ("300000\n", "")
+
+
 def test_status_has_the_share():
     code = f"import runpy, cpuenv; runpy.run_path({str(JOB[1])!r})['for_a_while']()\n"
     assert 0.25 < float(python(code + "print(cpuenv.status()['crowded'])", under=RUN).stdout) <= 1

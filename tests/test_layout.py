@@ -37,7 +37,6 @@ def imports(module, source):
 
 
 GRAPH = {name: imports(name, path.read_text()) for name, path in MODULES.items()}
-GRAPH["hints"] = set()  # it names types for the checker alone, as a test below makes sure
 
 
 def faults(graph):
@@ -111,4 +110,4 @@ def test_every_patch_exists_and_is_in_the_manual():
 def test_the_names_for_annotations_import_nothing():
     names = {"__builtins__": {"object": object}}  # no __import__
     exec(MODULES["hints"].read_text(), names)
-    assert names["Runtime"] is object
+    assert names["Any"] is object

@@ -14,7 +14,10 @@ def with_and_without(*arguments):
 
 @pytest.mark.parametrize(
     "job",
-    ["pool fork", "executor spawn", "joblib fork", "loader fork", "process fork", "process spawn"],
+    [
+        *("pool fork", "executor spawn", "joblib fork", "loader fork"),
+        *("process fork", "process spawn", "threads fork", "idle-threads fork"),
+    ],
 )
 def test_idle_workers_keep_no_more_than_without_cpuenv(job):
     ours, bare = with_and_without(*job.split())

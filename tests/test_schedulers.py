@@ -95,6 +95,12 @@ SIX = " ".join(f"{name}=4" for name in SNAKEMAKE_COUNTS)
     [
         (f"{PBS_RANK} NCPUS=8", 8, ""),
         (f"{PBS_RANK} NCPUS=2", 2, ""),
+        (f"{PBS_RANK} NCPUS=32", 4, ""),
+        (f"{PBS_RANK} OMPI_COMM_WORLD_LOCAL_SIZE=4 NCPUS=8", 2, "for each rank or for all"),
+        ("LSB_JOBID=1 LSB_DJOB_NUMPROC=1 LSB_BIND_CPU_LIST=0,1,2,3,4,5", 6, ""),
+        ("LSB_JOBID=1 LSB_DJOB_NUMPROC=1 LSB_AFFINITY_HOSTFILE=hosts", 63, ""),
+        (f"{FLUX} FLUX_JOB_SIZE=8 FLUX_TASK_LOCAL_ID=5", 9, "tasks are uneven"),
+        ("OMP_NUM_THREADS=1 SPARK_LOCAL_DIRS=/scratch", 63, ""),
         ("PBS_JOBID=1 NCPUS=8 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2", 4, ""),
         ("PBS_JOBID=1 NCPUS=8 CPUENV_TRAINERS=4", 2, ""),
         (f"{FIRST_SRUN} SLURM_STEP_ID=0 SLURM_PTY_PORT=4000", 15, ""),
@@ -257,7 +263,7 @@ def test_a_colon_in_the_install_path(copy):
     assert seen["cpus"] == show("--trainers", "2")["plan"]["slices"][1]
 
 
-def test_uninstalling_during_a_job_gives_at_most_warnings(tmp_path):
+def test_uninstalling_during_a_job_gives_at_most_warnings(tmp_path, faults):
     shutil.copytree(PROJECT / "cpuenv", tmp_path / "cpuenv")
     code = f"""
         import os, shutil
@@ -270,6 +276,7 @@ def test_uninstalling_during_a_job_gives_at_most_warnings(tmp_path):
     done = run(sys.executable, "-m", "cpuenv", "run", "-q", *without_cpuenv, cwd=tmp_path)
     assert done.stdout == "[1, 2]\n"
     assert {line[:16] for line in done.stderr.splitlines()} == {"cpuenv: warning:"}
+    assert "ModuleNotFoundError" in faults.read()
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ def test_compile_workers_keep_to_the_budget_unless_set():
     assert python(code, under=one, env={"TORCHINDUCTOR_COMPILE_THREADS": "5"}).stdout == "5\n"
 
 
-def test_a_patch_stands_aside_on_a_version_that_it_does_not_fit(tmp_path):
+def test_a_patch_stands_aside_on_a_version_that_it_does_not_fit(tmp_path, faults):
     (tmp_path / "lightgbm").mkdir()
     (tmp_path / "lightgbm/__init__.py").touch()
     (tmp_path / "lightgbm/sklearn.py").write_text("class LGBMModel: pass")
@@ -160,3 +160,4 @@ def test_a_patch_stands_aside_on_a_version_that_it_does_not_fit(tmp_path):
     assert done.stdout == "ran\n"
     [warning] = done.stderr.splitlines()
     assert "cannot patch this version of lightgbm" in warning
+    assert "has no LGBMModel._process_n_jobs" in faults.read()

@@ -80,7 +80,14 @@ def test_an_error_in_the_users_sitecustomize_is_shown(tmp_path):
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("how", ["child, env={**os.environ, name: '1'}", "f'{name}=1 {child}'"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "child, env={**os.environ, name: '1'}",
+        "f'{name}=1 {child}'",
+        "'echo $MKL_NUM_THREADS', env={**os.environ, name: '1'}",
+    ],
+)
 def test_gevents_children_get_the_jobs_count(how):
     code = f"""
         from gevent import monkey; monkey.patch_all()
@@ -91,6 +98,19 @@ def test_gevents_children_get_the_jobs_count(how):
     """
     done = python(code, under=RUN)
     assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+def test_a_sub_interpreter_that_has_loaded_libgomp_can_be_destroyed():
+    code = "import _xxsubinterpreters as sub; other = sub.create(isolated=False)\n"
+    code += (
+        "sub.run_string(other, 'import ctypes; ctypes.CDLL(\"libgomp.so.1\")'); sub.destroy(other)"
+    )
+    assert run(*RUN, find_python("3.11"), "-B", "-c", code).stderr == ""
+
+
+def test_a_fork_is_silent_where_there_are_no_masks():
+    code = "import os, cpuenv; del os.sched_getaffinity, os.sched_setaffinity; cpuenv.apply()\n"
+    assert python(code + "os.fork() and os.wait()").stderr == ""
 
 
 OLD_INDUCTOR = "_config = {'compile_threads': 9}; compile_threads = 9"

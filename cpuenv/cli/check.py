@@ -82,7 +82,8 @@ def check(
         held = ["The plan held."] if setup and not doubt else []
         verdict = drawing.draw_problems(problems) if problems else held
         notes = (wrapped(text, "note: ") for text in crowd_remarks(tracked.reported.values()))
-        click.echo("\n".join(["", *drawing.draw_table(members), "", *notes, *verdict]))
+        table, reasons = drawing.draw_table(members), drawing.draw_reasons(members)
+        click.echo("\n".join(["", *table, "", *reasons, *notes, *verdict]))
     if setup and not setup.request.adapts and read_quota(LiveRoot()) != setup.machine.quota:
         say("the CPU quota has changed, which a fixed count does not follow: --threads auto does")
     if doubt:

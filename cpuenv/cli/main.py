@@ -90,8 +90,10 @@ def main() -> NoReturn:
         runtime.report(is_cpuenv=True)
         runtime.reporter = None
         if runtime.exported:  # commands go by the shell's variables, not by what the hook made them
-            runtime.overrides.write({**dict.fromkeys(os.environ), **runtime.exported})
-            runtime.plan = None
+            from ..policy.process import Replanned
+
+            variables = {**dict.fromkeys(os.environ), **runtime.exported}
+            runtime.handle(Replanned(plan=None, variables=variables))
     try:
         sys.exit(cpuenv.main(prog_name="cpuenv", standalone_mode=False))
     except Failure as error:

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..cpulist import format_list
 from ..doctor.breaches import OTHER, RANK, Member
+from ..policy.state import PLANNED
 from ..runtime.status import VERSION
 from ..text import counted
 from .layout import heading, wrapped
@@ -72,6 +73,15 @@ def draw_table(members: list[Member]) -> list[str]:
             lines += row(f"  {counted(len(group), role)}".replace("childs", "children"), group)
     others = [each for each in members if each.role == OTHER]
     return lines + (row(counted(len(others), "program"), others) if others and not tops else [])
+
+
+def draw_reasons(members: list[Member]) -> list[str]:
+    """Say why each kind of process has its thread count, if that is not just the plan's."""
+    roles: dict[str, dict[str, None]] = {}
+    for member in members:
+        if member.seen.why not in ("", PLANNED) and member.seen.pools:
+            roles.setdefault(member.seen.why, {})[member.role] = None
+    return [wrapped(f"{why} ({', '.join(names)})", "threads: ") for why, names in roles.items()]
 
 
 def draw_problems(problems: list[str]) -> list[str]:

@@ -5,8 +5,8 @@ import itertools
 from dataclasses import dataclass
 
 from ..cpulist import name_cpus
-from ..policy.allotment import LOADER
 from ..policy.handoff import VARIABLE, Handoff, read_handoff
+from ..policy.state import LOADER
 from ..runtime.status import mask_problems
 from .samples import Inside
 from .tracking import Tracked

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..system import procfs
+from ..system import procfs, schedstat
 from ..topology.root import LiveRoot
 
 
@@ -39,7 +39,7 @@ def read_thread(pid: int, tid: int, last: Reading | None, elapsed: float) -> Rea
     """`elapsed` is the time since `last`, for what the kernel shows only as a state."""
     task = f"{pid}/task/{tid}"
     schedule = procfs.read(task, "schedstat")
-    times = [int(field) / 1e9 for field in schedule.split()[:2]]
+    times = schedstat.parse(schedule)
     if last and last.state == b"S" and schedule == last.schedule and any(times):
         return last  # it slept throughout, as most threads do
     stat = procfs.stat(task)
@@ -49,7 +49,7 @@ def read_thread(pid: int, tid: int, last: Reading | None, elapsed: float) -> Rea
     if not any(times):  # no scheduler statistics: estimate from the state
         running = stat.in_user + stat.in_kernel
         runnable = before.running + before.queued + elapsed * (state == b"R")
-        times = [running, runnable - running if last else 0.0]
+        times = running, runnable - running if last else 0.0
     io = named_numbers(procfs.read(task, "io"))
     moved = (
         io.get(key, old)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from ..policy.allotment import LOADER
 from ..policy.crowding import WORTH_TELLING, describe_crowd
+from ..policy.state import LOADER
 from .samples import Inside, Window
 
 SHORTEST_CROWD = 1.0

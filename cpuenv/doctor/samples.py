@@ -64,6 +64,8 @@ class Inside:
     rank: int | None = None
     kind: str = ""
     """Its role, if it has taken one."""
+    why: str = ""
+    """For its thread count."""
     plan: str = ""
     share: int = 0
     """The most threads that its plan allows a pool, or 0 without a plan."""

@@ -16,7 +16,8 @@ SNAKEMAKE_COUNTS = (
     *(f"{name}_NUM_THREADS" for name in ("OMP", "GOTO", "OPENBLAS", "MKL", "NUMEXPR")),
     "VECLIB_MAXIMUM_THREADS",
 )
-SPARK_WORKER = ("SPARK_REUSE_WORKER", "SPARK_BUFFER_SIZE", "SPARK_LOCAL_DIRS")
+SPARK_WORKER = ("SPARK_REUSE_WORKER", "SPARK_BUFFER_SIZE")  # not those that a user sets too
+LSF_AFFINITY = ("LSB_BIND_CPU_LIST", "LSB_AFFINITY_HOSTFILE", "RM_CPUTASK1")
 RAY_WORKER = ("RAY_RAYLET_PID", "RAY_JOB_ID")
 
 
@@ -40,12 +41,21 @@ def slurm(environ: Mapping[str, str], launch: Launch | None) -> Grant | None:
     return Grant(task.variable, task.cpus * tasks) if is_sruns else task
 
 
-def pbs(environ: Mapping[str, str], launch: Launch | None) -> Grant | None:
-    """NCPUS is the resource `ompthreads`, which is for one MPI rank."""
+def pbs(environ: Mapping[str, str], launch: Launch | None, cpus: int, notes: Notes) -> Grant | None:
+    """NCPUS is one MPI rank's `ompthreads`, or without that the `ncpus` of all ranks in a chunk."""
     grant = first_of(environ, "NCPUS")
-    if grant and launch and launch.size and launch.variable.startswith(MPI_RANKS):
-        return Grant("NCPUS", grant.cpus * launch.size, is_by_rank=True)
-    return grant or first_of(environ, "PBS_NUM_PPN")
+    if not (grant and launch and launch.size and launch.variable.startswith(MPI_RANKS)):
+        return grant or first_of(environ, "PBS_NUM_PPN")
+    if_by_rank = grant.cpus * launch.size
+    if grant.cpus < launch.size or if_by_rank == cpus:
+        return Grant("NCPUS", if_by_rank, is_by_rank=True)
+    if grant.cpus < if_by_rank < cpus:
+        notes.add(
+            f"NCPUS={grant.cpus} may be for each rank or for all {launch.size}, so they share it"
+            " (--threads overrides that)",
+            WARNING,
+        )
+    return grant
 
 
 def short_name(host: str) -> str:
@@ -75,6 +85,10 @@ def grid_engine(environ: Mapping[str, str], notes: Notes) -> Grant | None:
 
 def lsf(environ: Mapping[str, str]) -> Grant | None:
     """LSB_MCPU_HOSTS is `host count host count ...`, and starts with the script's own host."""
+    if any(map(environ.get, LSF_AFFINITY)):  # a slot may then have any number of cores
+        bound = environ.get("LSB_BIND_CPU_LIST", "").replace(",", " ").split()
+        is_plain = bound and all(map(str.isdecimal, bound))
+        return Grant("LSB_BIND_CPU_LIST", len(set(bound))) if is_plain else None
     words = environ.get("LSB_MCPU_HOSTS", "").split()
     counts = {short_name(host): whole_number(n) for host, n in zip(words[::2], words[1::2])}
     if cpus := counts.get(this_host()) or next(iter(counts.values()), None):
@@ -94,8 +108,13 @@ def workflow(environ: Mapping[str, str], launch: Launch | None) -> str:
 
 
 def find_grant(
-    environ: Mapping[str, str], launch: Launch | None, earlier: Handoff | None, notes: Notes
+    environ: Mapping[str, str],
+    launch: Launch | None,
+    earlier: Handoff | None,
+    cpus: int,
+    notes: Notes,
 ) -> Grant | None:
+    """`cpus` is the size of the job's mask."""
     count = whole_number(environ.get(OPENMP))
     is_ours = earlier and count == earlier.threads
     if count and not is_ours and (tool := workflow(environ, launch)):
@@ -103,7 +122,7 @@ def find_grant(
     if "SLURM_JOB_ID" in environ:
         return slurm(environ, launch)
     if "PBS_JOBID" in environ:
-        return pbs(environ, launch)
+        return pbs(environ, launch, cpus, notes)
     if "LSB_JOBID" in environ:
         return lsf(environ)
     if "_CONDOR_SLOT" in environ:

@@ -40,14 +40,15 @@ def find_launch(environ: "Mapping[str, str]") -> "Launch | None":
             if name in SIZE_RULES
             else whole_number(environ.get(size_variable))
         )
+        if name == "Flux" and size and rank >= size:  # the split is uneven after all
+            size = None
         if size and size <= MAX_RANKS:
             # Scripts copy their launcher's rank to LOCAL_RANK, but seldom the size.
             if sizeless is None or (rank == sizeless.rank and size > 1):
                 return Launch(variable, rank, size, is_elastic)
         elif name != "srun" and sizeless is None:
             sizeless = Launch(variable, rank, None, is_elastic)
-            tasks, nodes = flux_counts(environ) if name == "Flux" else (0, 1)
-            sizeless.likely_size = min(-(-tasks // nodes), MAX_RANKS)
+            sizeless.likely_size = likely_flux_size(environ, rank) if name == "Flux" else 0
     return sizeless
 
 
@@ -77,6 +78,13 @@ def flux_counts(environ: "Mapping[str, str]") -> "tuple[int, int]":
 def flux_size(environ: "Mapping[str, str]") -> "int | None":
     tasks, nodes = flux_counts(environ)
     return None if tasks % nodes else tasks // nodes
+
+
+def likely_flux_size(environ: "Mapping[str, str]", rank: int) -> int:
+    """That of a nearly even split. If the rank does not fit it, the most that a node can have."""
+    tasks, nodes = flux_counts(environ)
+    nearly_even, most = -(-tasks // nodes), max(0, tasks - nodes + 1)
+    return min(nearly_even if rank < nearly_even else most, MAX_RANKS)
 
 
 SIZE_RULES = {"srun": slurm_size, "Flux": flux_size}

@@ -117,7 +117,8 @@ def resolve(
     if any(name in environ for name in (*JOB_IDS, OPENMP)):
         from .grants import find_grant
 
-        grant = find_grant(environ, launch, read_handoff(environ), notes)
+        cpus = max(offered, len(machine.allowed), len(inherited.base) if inherited else 0)
+        grant = find_grant(environ, launch, read_handoff(environ), cpus, notes)
     if obeyed and obeyed.likely_size and "trainers" not in asked:
         asked["trainers"] = obeyed.likely_size
         notes.add(

@@ -19,7 +19,7 @@ class LightGBM(Library):
     name, oldest = "lightgbm", (2, 0)
     given = 0  # the count that the latest scikit-learn model got from us
 
-    @patches("lightgbm.sklearn", since=(4, 0))
+    @patches("lightgbm.sklearn", needs="LGBMModel._process_n_jobs", since=(4, 0))
     def default_to_the_plan(self, module: Any) -> None:
         """Its scikit-learn classes ignore OMP_NUM_THREADS, and count the physical cores."""
         runtime = self.runtime
@@ -29,11 +29,11 @@ class LightGBM(Library):
             self.given = 0
             if n_jobs is None and (plan := runtime.plan):
                 cpus = frozenset(plan.slice.training or procfs.mask_of(0))
-                most = 1 if runtime.team_would_hang else count_cores(cpus)
-                self.given = min(runtime.tuned or runtime.budget, most)
+                most = 1 if runtime.state.team_would_hang else count_cores(cpus)
+                self.given = min(runtime.state.tuned or runtime.budget, most)
                 yield (model, self.given), {}
 
-    @patches("lightgbm.basic", purpose=STEPS)
+    @patches("lightgbm.basic", needs="Booster.update _LIB .params", purpose=STEPS)
     def see_rounds(self, module: Any) -> None:
         runtime = self.runtime
         # A booster keeps the count that it was made with. libgomp's thread limit can lower that.
@@ -43,12 +43,12 @@ class LightGBM(Library):
         def update(booster: Any, *_: Any, **__: Any) -> Patch:
             for count in (int(booster.params.get(key) or 0) for key in THREAD_KEYS):
                 if 0 < count != self.given:
-                    runtime.overrides.chosen[self.name] = count
-            limit = module._LIB.omp_get_thread_limit() if limit_teams and runtime.tuned else 0
+                    runtime.overrides.choose(self.name, count)
+            limit = module._LIB.omp_get_thread_limit() if limit_teams and runtime.state.tuned else 0
             started = time.perf_counter()
             try:
                 if limit_teams and limit:
-                    limit_teams(0, min(limit, runtime.tuned))
+                    limit_teams(0, min(limit, runtime.state.tuned))
                 yield None
             finally:
                 if limit_teams and limit:
@@ -61,7 +61,7 @@ class XGBoost(Library):
 
     name, oldest = "xgboost", (1, 0)
 
-    @patches("xgboost.core", purpose=STEPS)
+    @patches("xgboost.core", needs="Booster.update Booster.save_config", purpose=STEPS)
     def see_rounds(self, module: Any) -> None:
         seen: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -74,7 +74,7 @@ class XGBoost(Library):
                 seen.add(booster)
                 settings = json.loads(booster.save_config())["learner"]["generic_param"]
                 if (count := int(settings["nthread"])) > 0:
-                    self.runtime.overrides.chosen[self.name] = count
+                    self.runtime.overrides.choose(self.name, count)
             self.runtime.counter.step("training", seconds=seconds)
 
 
@@ -83,7 +83,7 @@ class CatBoost(Library):
 
     name, oldest = "catboost", (0, 20)
 
-    @patches("catboost.core")
+    @patches("catboost.core", needs="CatBoost._prepare_train_params cv")
     def default_to_the_plan(self, module: Any) -> None:
         @around(module.CatBoost, "_prepare_train_params")
         def prepare(*_: Any, **__: Any) -> Patch:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from ..hints import Any, Patch
-from ..policy.allotment import RANK
 from ..policy.handoff import LOCAL_SIZE
+from ..policy.process import Rank
 from .library import Library, patches
 from .patching import WATCHING, around
 from .tasks import TASKS
@@ -17,7 +17,10 @@ PACKAGES = ("lightning.fabric", "lightning.pytorch", "lightning_fabric", "pytorc
 class Lightning(Library):
     name, oldest = "lightning", (1, 6)
 
-    @patches(*(f"{package}.strategies.launchers.subprocess_script" for package in PACKAGES))
+    @patches(
+        *(f"{package}.strategies.launchers.subprocess_script" for package in PACKAGES),
+        needs="_SubprocessScriptLauncher._call_children_scripts .num_processes",
+    )
     def place_ranks(self, module: Any) -> None:
         """Under `ddp`, the script starts the other ranks, and goes on as rank 0."""
 
@@ -26,9 +29,14 @@ class Lightning(Library):
             if self.runtime.budget and launcher.num_processes > 1:
                 os.environ[LOCAL_SIZE] = str(launcher.num_processes)
                 yield None
-                self.runtime.take_role((RANK, 0, launcher.num_processes, False))
+                self.runtime.take_role(Rank(rank=0, ranks=launcher.num_processes))
 
-    @patches("lightning.fabric.utilities.data", "lightning_fabric.utilities.data", since=(2, 1))
+    @patches(
+        "lightning.fabric.utilities.data",
+        "lightning_fabric.utilities.data",
+        needs="_num_cpus_available",
+        since=(2, 1),
+    )
     def count_all_ranks_cpus(self, module: Any) -> None:
         """It divides this count by the ranks, to advise on a DataLoader's workers."""
 
@@ -45,7 +53,7 @@ class Accelerate(Library):
 
     name, oldest = "accelerate", (0, 1)
 
-    @patches("accelerate.accelerator", purpose=WATCHING)
+    @patches("accelerate.accelerator", needs="Accelerator.prepare_data_loader", purpose=WATCHING)
     def keep_watching(self, module: Any) -> None:
         @around(module.Accelerator, "prepare_data_loader")
         def prepare(accelerator: Any, data_loader: Any, *_: Any, **__: Any) -> Patch:
@@ -59,7 +67,7 @@ class Datasets(Library):
 
     name, oldest = "datasets", (2, 11)
 
-    @patches("datasets.utils.py_utils")
+    @patches("datasets.utils.py_utils", needs="iflatmap_unordered")
     def divide_evenly(self, module: Any) -> None:
         @around(module, "iflatmap_unordered")
         def map_(pool: Any, *_: Any, **__: Any) -> None:

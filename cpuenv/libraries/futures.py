@@ -3,14 +3,19 @@ from __future__ import annotations
 import sys
 from operator import length_hint
 
-from ..hints import Any, Patch, Runtime
+from ..hints import TYPE_CHECKING, Any, Patch
 from ..policy.sharing import OpenTasks
 from .library import Library, patches
 from .patching import around
 from .tasks import TASKS, collect, note_timing, submit, submitting
 
+if TYPE_CHECKING:
+    from .host import Host
 
-def give_tasks_shares(runtime: Runtime, executor_class: Any) -> None:
+EXECUTOR = "ProcessPoolExecutor.submit ProcessPoolExecutor.map ._call_queue ._max_workers"
+
+
+def give_tasks_shares(runtime: Host, executor_class: Any) -> None:
     """For ProcessPoolExecutor, and for loky's class of that name."""
 
     def tasks_of(executor: Any) -> OpenTasks | None:
@@ -41,7 +46,7 @@ def give_tasks_shares(runtime: Runtime, executor_class: Any) -> None:
 class Futures(Library):
     name = "concurrent"
 
-    @patches("concurrent.futures.process")
+    @patches("concurrent.futures.process", needs=f"{EXECUTOR} _base.Future _base._AcquireFutures")
     def patch_executors(self, module: Any) -> None:
         give_tasks_shares(self.runtime, module.ProcessPoolExecutor)
         around(module._base.Future, "result")(collect)
@@ -61,6 +66,6 @@ class Futures(Library):
 class Loky(Library):
     name, oldest = "loky", (3, 0)
 
-    @patches("loky.process_executor")
+    @patches("loky.process_executor", needs=EXECUTOR)
     def patch_executors(self, module: Any) -> None:
         give_tasks_shares(self.runtime, module.ProcessPoolExecutor)

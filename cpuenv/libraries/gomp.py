@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 
-from ..errors import tolerate
+from ..errors import attempt
 from ..hints import Iterable
 from ..system import procfs
 from ..system.elf import read_binary
@@ -16,6 +16,8 @@ HANG_SECONDS = 0.3
 # Its defaults: the turns that an idle thread spins, and those once it has more threads than CPUs.
 USUAL_SPIN, THROTTLED_SPIN = 300_000, 100
 CROWDED_SPIN = 0  # even 300 turns cost a crowd more than they saved
+DISPLAY_BYTES = 16 << 10
+FIRST_SPINS: dict[str, int | None] = {}
 
 
 def has_run_a_team(path: str) -> bool:
@@ -27,7 +29,7 @@ def has_run_a_team(path: str) -> bool:
     pointer to its settings. Where that cannot be read, say yes, which is safe.
     """
     libc, module, data = ctypes.CDLL(None), ctypes.c_size_t(), ctypes.c_void_p()
-    with tolerate(Exception):
+    with attempt(Exception):
         runtime = open_loaded(path)
         runtime.omp_set_num_threads(runtime.omp_get_max_threads())  # makes that one pointer
         handle = ctypes.c_void_p(runtime._handle)
@@ -64,11 +66,54 @@ class SpinCount:
     """One copy's `gomp_spin_count_var`, which its threads read each time that they wait."""
 
     def __init__(self, path: str, address: int) -> None:
-        self.library = open_loaded(path)  # so that it is never unloaded
+        self.path, self.library = path, open_loaded(path)  # so that it is never unloaded
         self.word = ctypes.c_uint64.from_address(address)
 
+    def is_confirmed(self) -> bool:
+        """If libgomp says that it has this count, the only word with that value must hold it."""
+        return first_spin(self.path) in (USUAL_SPIN, None)
+
     def set(self, may_spin: bool) -> None:
-        self.word.value = USUAL_SPIN if may_spin else CROWDED_SPIN
+        wanted = USUAL_SPIN if may_spin else CROWDED_SPIN
+        if self.word.value != wanted and self.is_confirmed():
+            self.word.value = wanted
+
+
+def spins_long(path: str) -> bool:
+    """On hybrid Intel chips, recent versions hardly spin at all."""
+    spin = first_spin(path)
+    return spin is None or spin > THROTTLED_SPIN
+
+
+def first_spin(path: str) -> int | None:
+    """The spin count that libgomp itself gives before we change it. Before GCC 11 it cannot."""
+    if path not in FIRST_SPINS:
+        FIRST_SPINS[path] = None
+        with attempt(Exception):
+            shown = displayed_settings(path).partition(b"GOMP_SPINCOUNT = '")[2]
+            FIRST_SPINS[path] = int(shown.partition(b"'")[0])
+    return FIRST_SPINS[path]
+
+
+def displayed_settings(path: str) -> bytes:
+    """It prints them to C's `stderr`, which for that one call is a stream of ours."""
+    libc, display = ctypes.PyDLL(None), ctypes.PyDLL(path, os.RTLD_NOLOAD).omp_display_env
+    libc.gnu_get_libc_version()  # elsewhere, `stderr` may be a constant
+    libc.fmemopen.restype = libc.calloc.restype = ctypes.c_void_p
+    # Neither is ever freed, since another thread may have picked the stream up.
+    text = ctypes.c_void_p(libc.calloc(DISPLAY_BYTES, 1))
+    stream = ctypes.c_void_p(libc.fmemopen(text, ctypes.c_size_t(DISPLAY_BYTES - 1), b"w"))
+    if not (text and stream):
+        raise MemoryError
+    stderr = ctypes.c_void_p.in_dll(libc, "stderr")
+    usual = stderr.value
+    try:
+        stderr.value = stream.value
+        display(1)
+    finally:
+        stderr.value = usual
+    libc.fflush(stream)
+    return ctypes.string_at(text)
 
 
 def find_spin_count(path: str) -> SpinCount | None:

@@ -3,11 +3,10 @@ from __future__ import annotations
 import os
 
 from ..hints import Any, Patch
-from ..policy.allotment import WORKER, Allotment
 from ..system import procfs
 from ..system.cores import count_cores
 from .catalog import COUNT_VARIABLES
-from .futures import give_tasks_shares
+from .futures import EXECUTOR, give_tasks_shares
 from .library import Library, patches
 from .patching import around
 from .tasks import CALL, SHARE, ThreadGroup, submitting
@@ -24,7 +23,10 @@ class Joblib(Library):
 
     name, oldest = "joblib", (0, 14)
 
-    @patches("joblib.parallel")
+    @patches(
+        "joblib.parallel",
+        needs="Parallel._dispatch .n_dispatched_batches ._cached_effective_n_jobs ._ready_batches",
+    )
     def give_a_call_its_share(self, module: Any) -> None:
         @around(module.Parallel, "_dispatch")
         def dispatch(call: Any, batch: Any) -> Patch:
@@ -34,11 +36,15 @@ class Joblib(Library):
                 vars(call)[SHARE] = explicit_count(call._backend) or threads
             yield from submitting(vars(call).get(SHARE, 0))
 
-    @patches("joblib.externals.loky.process_executor")
+    @patches("joblib.externals.loky.process_executor", needs=EXECUTOR)
     def patch_executors(self, module: Any) -> None:
         give_tasks_shares(self.runtime, module.ProcessPoolExecutor)
 
-    @patches("joblib._parallel_backends")
+    @patches(
+        "joblib._parallel_backends",
+        needs="ParallelBackendBase._prepare_worker_env ThreadingBackend.start_call"
+        " ThreadingBackend.stop_call ThreadingBackend.submit|ThreadingBackend.apply_async",
+    )
     def divide_among_workers(self, module: Any) -> None:
         runtime, threading = self.runtime, module.ThreadingBackend
 
@@ -50,7 +56,7 @@ class Joblib(Library):
                 threads = explicit or runtime.share(n_jobs)
                 unset = env.keys() - os.environ.keys()
                 env.update(dict.fromkeys(unset.intersection(COUNT_VARIABLES), str(threads)))
-                ours = runtime.variables_for(Allotment(WORKER, threads))
+                ours = runtime.variables_for_worker(threads)
                 ours = {name: value for name, value in ours.items() if value is not None}
                 env.update({**ours, **env} if explicit else ours)
 
@@ -67,7 +73,9 @@ class Joblib(Library):
 
         around(threading, "stop_call")(stop_call)
 
-    @patches("joblib.externals.loky.backend.context", since=(1, 0))
+    @patches(
+        "joblib.externals.loky.backend.context", needs="_cpu_count_user cpu_count", since=(1, 0)
+    )
     def count_granted_cpus(self, module: Any) -> None:
         """loky misses a quota on a nested cgroup, and a scheduler's grant."""
 

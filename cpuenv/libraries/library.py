@@ -6,9 +6,13 @@ import os
 import sys
 
 from ..errors import tolerate, warn_once
-from ..hints import Any, Callable, Collection, Patch, Role, Runtime
+from ..hints import TYPE_CHECKING, Any, Callable, Collection, Patch
 from ..record import Record
 from .patching import REPORTING, RUNNING, around
+
+if TYPE_CHECKING:
+    from ..policy.process import ChildRole
+    from .host import Host
 
 # Whom a pool's count belongs to.
 PER_THREAD = "thread"  # each thread that calls it has a count, and workers, of its own
@@ -29,15 +33,17 @@ class Pool(Record):
 
 
 def patches(
-    *modules: str, purpose: str = RUNNING, since: tuple[int, ...] = ()
+    *modules: str, needs: str, purpose: str = RUNNING, since: tuple[int, ...] = ()
 ) -> Callable[[Any], Any]:
     """Mark a method to be called with each of these modules, once that has loaded.
 
-    Versions before `since` do not need the patch.
+    `needs` names what it uses of the module: `Class.method`, `either|or`, and `.attribute` for one
+    that only instances have. Versions before `since` do not need the patch.
     """
 
     def mark(method: Any) -> Any:
         method.modules, method.purpose, method.since = modules, purpose, since
+        method.needs = needs.split()
         return method
 
     return mark
@@ -69,8 +75,10 @@ class Library:
             for module in getattr(method, "modules", ()):
                 cls.by_module.setdefault(module, []).append(method)
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Host) -> None:
         self.runtime = runtime
+        self.failures: dict[str, str] = {}  # by module
+        self.found: dict[str, bool] = {}  # whether each module exists
 
     @classmethod
     def pools(cls, paths: Collection[str]) -> list[Pool]:
@@ -87,27 +95,74 @@ class Library:
         most.append(sys.maxsize)
         return Pool(name=cls.name, key=cls.name, read=read, write=write, most=min(most), **facts)
 
-    def role_of(self, process: Any) -> Role | None:
+    def role_of(self, process: Any) -> ChildRole | None:
         """The role of a multiprocessing.Process that is to run one of this library's functions."""
         return None
 
     def patch(self, name: str, module: Any, purposes: Collection[str]) -> None:
         for method in self.by_module.get(name, ()):
-            if method.purpose in purposes:
-                with tolerate(Exception, f"cannot patch this version of {self.name}"):
-                    version = version_of(name.partition(".")[0]) if self.oldest else ()
-                    if version and version < self.oldest:
-                        oldest = ".".join(map(str, self.oldest))
-                        warn_once(f"{self.name} before {oldest} gets only the variables")
-                    elif not version or version >= method.since:
-                        method(self, module)
+            self.failures[name], earlier = "failed", self.failures.get(name)
+            with tolerate(Exception, f"cannot patch this version of {self.name}"):
+                if self.is_due(name, method, purposes):
+                    if missing := [need for need in method.needs if not has(module, need)]:
+                        raise LookupError(f"{name} has no {missing[0]}")
+                    method(self, module)
+                self.failures[name] = earlier or ""
 
-    @patches(purpose=REPORTING)
+    def is_due(self, name: str, method: Any, purposes: Collection[str]) -> bool:
+        """Whether the patch is wanted, and is for the installed version."""
+        if method.purpose not in purposes:
+            return False
+        version = version_of(name.partition(".")[0]) if self.oldest else ()
+        if version and version < self.oldest:
+            warn_once(
+                f"{self.name} before {'.'.join(map(str, self.oldest))} gets only the variables"
+            )
+            return False
+        return not version or version >= method.since
+
+    def problems(self, package: str, purposes: Collection[str]) -> list[str]:
+        """Name the package's modules whose patch has failed, or that are not where they were."""
+        names = [name for name in self.by_module if name.startswith(f"{package}.")]
+        loaded = sys.modules.get(package)
+        for name in names if hasattr(loaded, "__path__") else ():
+            if name not in self.found and any(m.purpose in purposes for m in self.by_module[name]):
+                self.found[name] = name in sys.modules or has_file(loaded, name)
+        problems = [
+            f"the patch of {name} has failed" for name in self.failures if self.failures[name]
+        ]
+        for name in (name for name, exists in self.found.items() if not exists):
+            if any(self.is_due(name, method, purposes) for method in self.by_module[name]):
+                problems.append(f"{name} is not patched: this version of {self.name} lacks it")
+        return problems
+
+    @patches(needs="", purpose=REPORTING)
     def report_resizing(self, module: Any) -> None:
         @around(module, self.functions[1])
         def resize(*_: Any, **__: Any) -> Patch:
             yield None
             self.runtime.report()
+
+
+def has(module: Any, need: str) -> bool:
+    """What only instances have cannot be checked here. The tests look for it in the source."""
+
+    def resolves(path: str) -> bool:
+        thing = module
+        for name in path.split("."):
+            thing = getattr(thing, name, None)
+        return thing is not None
+
+    return need.startswith(".") or any(map(resolves, need.split("|")))
+
+
+def has_file(package: Any, module: str) -> bool:
+    """Asking importlib would import the packages in between."""
+    paths = [os.path.join(folder, *module.split(".")[1:]) for folder in package.__path__]
+    is_on_disk = all(map(os.path.isdir, package.__path__))  # a frozen or zipped one is not
+    return not is_on_disk or any(
+        os.path.exists(p + end) for p in paths for end in ("", ".py", ".pyc")
+    )
 
 
 def version_of(package: str) -> tuple[int, ...]:

@@ -4,15 +4,16 @@ import _thread
 from functools import partial
 from operator import length_hint
 
-from ..hints import Any, Patch, Role
-from ..policy.allotment import LOADER, POOL, RANK, TASK
+from ..hints import Any, Patch
+from ..policy.process import ChildRole, PoolWorker, TookTask, role_from
 from ..policy.sharing import OpenTasks
+from ..policy.state import LOADER, RANK
 from ..system import heap
 from .library import Library, patches
 from .patching import around
 from .tasks import CALL, ROLE, SHARE, TASKS, collect, note_timing, submit, with_share
 
-STARTING: dict[int, Role] = {}  # by the thread that is starting a process
+STARTING: dict[int, dict[str, Any]] = {}  # a role, by the thread that is starting its process
 
 
 class Multiprocessing(Library):
@@ -23,19 +24,26 @@ class Multiprocessing(Library):
 
     name = "multiprocessing"
 
-    @patches("multiprocessing.process", "multiprocess.process")
+    @patches(
+        "multiprocessing.process",
+        "multiprocess.process",
+        needs="BaseProcess.start BaseProcess._bootstrap ._target ._args",
+    )
     def give_roles(self, module: Any) -> None:
         runtime, trimmer = self.runtime, heap.Trimmer()
 
         @around(module.BaseProcess, "start")
         def start(process: Any) -> Patch:
-            if runtime.budget:  # a child would keep a copy of what this process has freed
-                trimmer.after_work()
-            if runtime.budget and (role := vars(process).get(ROLE) or self.find_role(process)):
-                runtime.has_ranks |= role[0] == RANK
-                runtime.has_loaders |= role[0] == LOADER
+            if not runtime.budget:
+                return
+            trimmer.after_work()  # a child would keep a copy of what this process has freed
+            role = (
+                role_from(vars(process)[ROLE]) if ROLE in vars(process) else self.find_role(process)
+            )
+            if role:
+                runtime.starting_child(role.kind)
                 runtime.free_pools()  # found once here, and not in each forked child
-                vars(process)[ROLE] = STARTING[_thread.get_ident()] = role
+                vars(process)[ROLE] = STARTING[_thread.get_ident()] = role._asdict()
                 try:
                     yield None
                 finally:
@@ -45,25 +53,25 @@ class Multiprocessing(Library):
         def bootstrap(process: Any, *_: Any, **__: Any) -> Patch:
             STARTING.clear()
             CALL.share = 0
-            if role := vars(process).pop(ROLE, ()):
+            role = role_from(vars(process).pop(ROLE)) if ROLE in vars(process) else ChildRole()
+            if role.kind:
                 runtime.take_role(role)
-            if role[:1] == (POOL,):
-                self.size_each_task(process._args[0], role[2])
-            elif role[:1] == (LOADER,):
+            if isinstance(role, PoolWorker):
+                self.size_each_task(process._args[0], role.budget)
+            elif role.kind == LOADER:
                 trim_between_batches(process._args[2])
-            elif role[:1] != (RANK,) and not runtime.monitor:  # which trims when it idles
+            elif role.kind != RANK and not runtime.is_monitored:  # which trims when it idles
                 heap.keep_little()
             yield None
             runtime.report()  # a forked child runs no exit handler
-            if runtime.monitor:
-                runtime.monitor.end()
+            runtime.stop_monitor()
 
-    def find_role(self, process: Any) -> Role | None:
+    def find_role(self, process: Any) -> ChildRole | None:
         """Every kind of pool hands a worker its queue of tasks first."""
         target, arguments = vars(process).get("_target"), vars(process).get("_args")
         if arguments and (tasks := getattr(arguments[0], "__dict__", {}).get(TASKS)):
-            return POOL, self.runtime.share(tasks.workers), tasks.budget
-        library = self.runtime.imports.library(str(getattr(target, "__module__", "")))
+            return PoolWorker(threads=self.runtime.share(tasks.workers), budget=tasks.budget)
+        library = self.runtime.library(str(getattr(target, "__module__", "")))
         return library.role_of(process) if library and hasattr(target, "__name__") else None
 
     def size_each_task(self, queue: Any, budget: int) -> None:
@@ -80,9 +88,10 @@ class Multiprocessing(Library):
             if function is not None:
                 threads = vars(function).get(SHARE, budget) if type(function) is partial else budget
                 if is_new := threads != last:
-                    self.runtime.take_share(last := threads, TASK)
+                    last = threads
+                    self.runtime.handle(TookTask(threads=threads))
 
-    @patches("multiprocessing.spawn", "multiprocess.spawn")
+    @patches("multiprocessing.spawn", "multiprocess.spawn", needs="get_preparation_data prepare")
     def send_role_ahead(self, module: Any) -> None:
         """A spawned child loads its libraries with the main module, before it starts."""
 
@@ -95,9 +104,14 @@ class Multiprocessing(Library):
         @around(module, "prepare")
         def prepare(data: Any) -> None:
             if ROLE in data:
-                self.runtime.take_role(data[ROLE])
+                self.runtime.take_role(role_from(data[ROLE]))
 
-    @patches("multiprocessing.pool", "multiprocess.pool")
+    @patches(
+        "multiprocessing.pool",
+        "multiprocess.pool",
+        needs="Pool._repopulate_pool Pool._guarded_task_generation ThreadPool ApplyResult"
+        " ._inqueue ._processes ._cache ._number_left",
+    )
     def give_tasks_shares(self, module: Any) -> None:
         runtime = self.runtime
 

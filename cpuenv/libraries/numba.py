@@ -35,7 +35,7 @@ class Numba(Library):
 
         return pool._replace(read=read, write=write, most=most, has_started=has_started)
 
-    @patches(PARALLEL)
+    @patches(PARALLEL, needs="_launch_threads _is_initialized NUM_THREADS ._set_num_threads")
     def start_at_the_share(self, module: Any) -> None:
         runtime = self.runtime
         is_chosen = self.by_mask[0] in runtime.overrides.settings()

@@ -14,7 +14,10 @@ class OnnxRuntime(Library):
     name = module = "onnxruntime"
     oldest, by_host = (1, 6), ("ORT_INTRA_OP_NUM_THREADS",)
 
-    @patches("onnxruntime.capi.onnxruntime_inference_collection")
+    @patches(
+        "onnxruntime.capi.onnxruntime_inference_collection",
+        needs="InferenceSession C.SessionOptions",
+    )
     def default_to_the_plan(self, module: Any) -> None:
         @around(module.InferenceSession, "__init__")
         def start(

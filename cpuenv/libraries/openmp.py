@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ..errors import tolerate
+from ..errors import attempt, tolerate
 from ..hints import Iterable, Mapping
 from ..policy import kmp
 from ..policy.variables import BINDING_VARIABLES
@@ -72,7 +72,7 @@ def open_loaded(path: str) -> ctypes.CDLL:
 
 def needs_openmp(path: str) -> bool:
     """Whether a loaded library, or one that it needs, is an OpenMP runtime."""
-    with tolerate(Exception):  # such as a Python without ctypes
+    with attempt(Exception):  # such as a Python without ctypes
         return hasattr(open_loaded(path), "GOMP_barrier")
     return False
 

@@ -5,7 +5,7 @@ Part of the start-up hook: see runtime/boot.py for why it imports so little.
 
 import sys
 
-from ..errors import is_the_jobs, tolerate
+from ..errors import attempt, is_the_jobs, tolerate
 from ..hints import Any, Callable, Mapping, Patch
 
 # What a patch is for. All but the first are applied only where something asks for them.
@@ -23,6 +23,7 @@ PACKAGES = {
     "dask": "schedulers.Dask",
     "datasets": "frameworks.Datasets",
     "distributed": "schedulers.Dask",
+    "gevent": "standard.Subprocess",
     "inspect": "standard.Inspect",
     "joblib": "joblib.Joblib",
     "lightgbm": "boosting.LightGBM",
@@ -41,9 +42,11 @@ PACKAGES = {
     "ray": "schedulers.Ray",
     "sklearn": "native.OpenMP",
     "subprocess": "standard.Subprocess",
+    "threading": "standard.Threading",
     "torch": "torch.Torch",
     "xgboost": "boosting.XGBoost",
 }
+SINGLE_THREADED = ("unshare", "setns")  # calls that may fail in a process with a second thread
 WITHOUT_SIGNATURE: "list[Any]" = []
 
 
@@ -81,7 +84,7 @@ def replace(owner: "Any", name: str, wrapper: "Any") -> None:
 def add_signatures(inspect: "Any") -> None:
     """`getfullargspec` ignores __wrapped__. inspect is slow to load, so the job must do that."""
     while WITHOUT_SIGNATURE:
-        with tolerate(Exception):
+        with attempt(Exception):
             wrapper = WITHOUT_SIGNATURE.pop()
             wrapper.__signature__ = inspect.signature(wrapper.__wrapped__)
 

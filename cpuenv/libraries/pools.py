@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ..errors import tolerate
+from ..errors import attempt, tolerate
 from ..hints import Callable, Mapping
 from ..system import procfs
 from ..text import counted, whole_number
@@ -41,7 +41,7 @@ def find_pools(tell: Callable[[str], None]) -> list[Pool]:
         tell(f"{names} are both loaded, and starting the second would abort: they are left alone")
     pools, usable = [], [path for path in paths if path not in clashing]
     for library in LIBRARIES:
-        with tolerate(Exception):  # still loading, or a stranger of that name
+        with attempt(Exception):  # still loading, or a stranger of that name
             pools += library.pools(usable)
     with tolerate(Exception, "cannot resize the BLAS and OpenMP pools", tell):
         pools += [] if paths else pools_without_proc()

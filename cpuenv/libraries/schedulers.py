@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..hints import Any, Patch
-from ..policy.allotment import WORKER
+from ..policy.process import GotShare, Worker
 from ..system import heap, procfs
 from ..text import whole_number
 from .catalog import COUNT_VARIABLES
@@ -26,7 +26,7 @@ class Dask(Library):
 
     name, oldest = "dask", (2023, 1)
 
-    @patches("dask.system")
+    @patches("dask.system", needs="CPU_COUNT cpu_count")
     def count_the_whole_slice(self, module: Any) -> None:
         """Dask cuts 128 CPUs into 16 workers, but 127 into 127, and the memory likewise."""
 
@@ -39,7 +39,9 @@ class Dask(Library):
         def cpu_count() -> Patch:
             return widened((yield None))
 
-    @patches("distributed.nanny")
+    @patches(
+        "distributed.nanny", needs="_get_env_variables AsyncProcess Nanny._instances dask.config"
+    )
     def size_workers(self, module: Any) -> None:
         runtime, settings = self.runtime, module.dask.config
 
@@ -58,9 +60,9 @@ class Dask(Library):
             yield None
             if process._name.startswith("Dask Worker") and runtime.budget:
                 threads = threads_of(module.Nanny._instances)
-                vars(process._process)[ROLE] = WORKER, self.runtime.share(threads)
+                vars(process._process)[ROLE] = Worker(threads=runtime.share(threads))._asdict()
 
-    @patches("distributed.worker")
+    @patches("distributed.worker", needs="_run_task|apply_function Worker._instances .nanny")
     def share_among_threads(self, module: Any) -> None:
         @around(module, "_run_task" if hasattr(module, "_run_task") else "apply_function")
         def run_task(*_: Any, **__: Any) -> Patch:
@@ -77,7 +79,10 @@ class Ray(Library):
 
     name, oldest = "ray", (2, 3)
 
-    @patches("ray._private.utils")
+    @patches(
+        "ray._private.utils",
+        needs="set_num_threads_env_vars_if_unset|set_omp_num_threads_if_unset ray.WORKER_MODE",
+    )
     def size_tasks(self, module: Any) -> None:
         names = "set_num_threads_env_vars_if_unset", "set_omp_num_threads_if_unset"
         budget = self.runtime.budget
@@ -87,8 +92,9 @@ class Ray(Library):
             context = module.ray.get_runtime_context()
             if budget and context.worker.mode == module.ray.WORKER_MODE:
                 cpus = int(context.get_assigned_resources().get("CPU", 1))
-                self.runtime.take_share(max(1, min(cpus, budget)), WORKER)
-                if not self.runtime.monitor:
+                threads = max(1, min(cpus, budget))
+                self.runtime.handle(GotShare(threads=threads, why="its Ray task's CPUs"))
+                if not self.runtime.is_monitored:
                     heap.keep_little()
 
 
@@ -97,15 +103,15 @@ class Optuna(Library):
 
     name, oldest = "optuna", (2, 0)
 
-    @patches("optuna.study.study")
+    @patches("optuna.study.study", needs="Study.optimize")
     def share_among_trials(self, module: Any) -> None:
         @around(module.Study, "optimize")
         def optimize(
             study: Any, func: Any, n_trials: Any = None, timeout: Any = None, n_jobs: int = 1,
             *rest: Any, **more: Any,
         ) -> Patch:  # fmt: skip
-            threads, budget = os.cpu_count() or 1 if n_jobs == -1 else n_jobs, self.runtime.budget
-            if min(threads, budget) > 1:
+            threads = (os.cpu_count() or 1) if n_jobs == -1 else n_jobs
+            if min(threads, self.runtime.budget) > 1:
                 with ThreadGroup(self.runtime) as group:
                     trial = group.with_share(func, self.runtime.share(threads, n_trials))
                     yield (study, trial, n_trials, timeout, n_jobs, *rest), more
@@ -116,7 +122,7 @@ class Xdist(Library):
 
     name = "xdist"
 
-    @patches("_pytest.config")
+    @patches("_pytest.config", needs="get_config")
     def size_workers(self, module: Any) -> None:
         has_share = False
 
@@ -127,7 +133,8 @@ class Xdist(Library):
             is_worker = os.environ.get(run) != procfs.environment_at_exec("self").get(run)
             if workers and is_worker and not has_share and self.runtime.budget:
                 has_share = True
-                self.runtime.take_share(self.runtime.share(workers), WORKER)
+                threads = self.runtime.share(workers)
+                self.runtime.handle(GotShare(threads=threads, why="a test worker's share"))
 
         around(module, "get_config")(take_share)
         take_share()  # for apply() in a conftest.py

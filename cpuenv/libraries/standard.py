@@ -7,15 +7,16 @@ import os
 from ..hints import Any, Patch
 from ..policy import kmp
 from ..policy.handoff import read_handoff
+from ..policy.state import RANK
 from ..policy.variables import change
 from .library import Library, patches
-from .patching import add_signatures, around
+from .patching import SINGLE_THREADED, add_signatures, around
 
 
 class Subprocess(Library):
     name = "subprocess"
 
-    @patches("subprocess")
+    @patches("subprocess", "gevent.subprocess", needs="Popen._execute_child")
     def follow_the_jobs_settings(self, module: Any) -> None:
         @around(module.Popen, "_execute_child")
         def execute(*arguments: Any, **more: Any) -> Patch:
@@ -23,7 +24,8 @@ class Subprocess(Library):
                 yield from self.runtime.starting_program()
             elif plan := read_handoff(env):
                 env = dict(env)
-                self.runtime.has_ranks |= env.get("LOCAL_RANK") != os.environ.get("LOCAL_RANK")
+                if env.get("LOCAL_RANK") != os.environ.get("LOCAL_RANK"):
+                    self.runtime.starting_child(RANK)
                 change(env, self.runtime.overrides.changes_for(env))
                 kmp.stop_ours(env, plan.binding)
                 yield (*arguments[:7], env, *arguments[8:]), more
@@ -32,7 +34,7 @@ class Subprocess(Library):
 class Inspect(Library):
     name = "inspect"
 
-    @patches("inspect")
+    @patches("inspect", needs="signature")
     def give_our_wrappers_signatures(self, module: Any) -> None:
         add_signatures(module)
 
@@ -40,10 +42,36 @@ class Inspect(Library):
 class Ctypes(Library):
     name = "ctypes"
 
-    @patches("ctypes")
+    @patches("ctypes", needs="CDLL.__getitem__")
     def see_libgomp_load(self, module: Any) -> None:
         @around(module.CDLL, "__init__")
         def load(library: Any, name: Any, mode: int = 0, *_: Any, **__: Any) -> Patch:
             if name and not mode & getattr(os, "RTLD_NOLOAD", 0):  # as our own calls have
                 yield None
                 self.runtime.look_for_libgomp(name)
+
+        @around(module.CDLL, "__getitem__")
+        def find_function(library: Any, name: Any) -> None:
+            if name in SINGLE_THREADED:
+                self.runtime.stop_monitor()
+            elif name == "mallopt":
+                from ..system.heap import JOB_HAS_SET
+
+                JOB_HAS_SET.append(name)
+
+
+class Threading(Library):
+    """Each thread has an arena of glibc's, which keeps what the thread has freed."""
+
+    name = "threading"
+
+    @patches("threading", needs="Thread._bootstrap_inner")
+    def give_memory_back(self, module: Any) -> None:
+        @around(module.Thread, "_bootstrap_inner")
+        def run(thread: Any) -> Patch:
+            from ..system import heap
+
+            if heap.keeps_freed_memory():
+                arena = heap.anchor_this_thread()
+                yield None
+                heap.shrink_arenas([arena])

@@ -7,9 +7,11 @@ from _thread import _local, get_ident
 from functools import partial
 
 from ..errors import tolerate
-from ..hints import Any, Callable, Patch, Runtime
-from ..policy.allotment import PLAN, THREAD, Allotment
+from ..hints import TYPE_CHECKING, Any, Callable, Patch
 from ..policy.sharing import OpenTasks
+
+if TYPE_CHECKING:
+    from .host import Host
 
 # Our attributes on a Process; on a pool's queue and its open tasks' results; on a task's function.
 ROLE, TASKS, SHARE = "_cpuenv_role", "_cpuenv_tasks", "_cpuenv_share"
@@ -41,7 +43,7 @@ def with_share(function: Any, threads: int, tasks: OpenTasks) -> Any:
 
 
 def submit(
-    runtime: Runtime, tasks: OpenTasks, pool: Any, function: Any, rest: Any, more: Any
+    runtime: Host, tasks: OpenTasks, pool: Any, function: Any, rest: Any, more: Any
 ) -> Patch:
     """For a patch to return: the original submits this one task, and returns its handle."""
     known = getattr(CALL, "share", 0)
@@ -70,12 +72,9 @@ class ThreadGroup:
     the latest task sets those, and they return when the last group ends.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Host) -> None:
         self.runtime, self.pid = runtime, os.getpid()
-        self.makers_share = getattr(runtime.thread, "share", 0)
-        with runtime.lock:
-            runtime.free_pools()  # later, the job's own sizes could not be told from shares
-            runtime.thread_groups += 1
+        self.makers_share = runtime.begin_thread_group()
 
     def __enter__(self) -> ThreadGroup:
         return self
@@ -92,22 +91,11 @@ class ThreadGroup:
         return run
 
     def join(self, share: int) -> None:
-        runtime = self.runtime
-        if getattr(runtime.thread, "joined", None) != (self, share):
-            with runtime.lock:
-                if self.pid == os.getpid():
-                    runtime.thread.joined, runtime.thread.share = (self, share), share
-                    runtime.set(Allotment(THREAD, share))
+        if getattr(CALL, "joined", None) != (self, share) and self.pid == os.getpid():
+            CALL.joined = self, share
+            self.runtime.take_thread_share(share)
 
     def end(self) -> None:
-        runtime = self.runtime
-        with runtime.lock:
-            if self.pid == os.getpid():  # not twice, and not in a forked child
-                self.pid, runtime.thread.share = 0, self.makers_share
-                try:
-                    if runtime.thread_groups == 1:
-                        runtime.set(Allotment(PLAN, runtime.tuned or runtime.budget))
-                    elif self.makers_share:
-                        runtime.set(Allotment(THREAD, self.makers_share))
-                finally:
-                    runtime.thread_groups -= 1
+        pid, self.pid = self.pid, 0
+        if pid == os.getpid():  # not twice, and not in a forked child
+            self.runtime.end_thread_group(self.makers_share)

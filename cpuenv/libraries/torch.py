@@ -3,12 +3,15 @@ from __future__ import annotations
 import os
 import sys
 import time
-from types import SimpleNamespace
 
-from ..hints import Any, Patch, Role
-from ..policy.allotment import LOADER, RANK
+from ..errors import tolerate
+from ..hints import TYPE_CHECKING, Any, Patch
+from ..system import procfs
 from .library import PER_THREAD, Library, patches
-from .patching import DIAGNOSIS, LOADING, STEPS, TUNING, around
+from .patching import DIAGNOSIS, LOADING, STEPS, TUNING, around, hidden_from_warnings, replace
+
+if TYPE_CHECKING:
+    from ..policy.process import ChildRole
 
 BATCHES_AHEAD = 2  # DataLoader's default prefetch_factor
 
@@ -20,17 +23,19 @@ class Torch(Library):
     oldest, functions = (1, 8), ("get_num_threads", "set_num_threads")
     scope, uses_openmp, counts_the_mask = PER_THREAD, True, True
 
-    def role_of(self, process: Any) -> Role | None:
+    def role_of(self, process: Any) -> ChildRole | None:
+        from ..policy.process import Loader
+
         target = process._target
         if target.__name__ == "_worker_loop":
             workers = dict(zip(target.__code__.co_varnames, process._args))["num_workers"]
             plan = self.runtime.plan  # under --num-workers, a batch may not depend on the count
             is_chosen = plan and "num_workers" in plan.options
-            return LOADER, 1 if is_chosen else max(1, self.runtime.budget // (workers + 1))
+            return Loader(threads=1 if is_chosen else max(1, self.runtime.budget // (workers + 1)))
         is_rank = (target.__module__, target.__name__) == ("torch.multiprocessing.spawn", "_wrap")
         return rank_role(*process._args[:2]) if is_rank else None
 
-    @patches("torch._inductor.config")
+    @patches("torch._inductor.config", needs="_config .compile_threads", since=(2, 0))
     def limit_compile_workers(self, module: Any) -> None:
         budget, settings = self.runtime.budget, module._config
         if budget and module.compile_threads and "TORCHINDUCTOR_COMPILE_THREADS" not in os.environ:
@@ -40,30 +45,52 @@ class Torch(Library):
             else:
                 module.compile_threads = workers
 
-    @patches("torch.utils.data.dataloader")
+    @patches("torch.utils.data.dataloader", needs="DataLoader.check_worker_number_rationality")
     def count_the_whole_slice(self, module: Any) -> None:
-        """It warns of more workers than the trainer's mask has CPUs, but not of none."""
+        """Leave out its warning of more workers than CPUs, if the whole slice has enough."""
+        original = module.DataLoader.check_worker_number_rationality
 
-        @around(module.DataLoader, "check_worker_number_rationality")
-        def check(loader: Any) -> Patch:
-            if loader.num_workers <= self.runtime.usable_cpus:
-                yield (SimpleNamespace(num_workers=0),), {}
+        @hidden_from_warnings
+        def check(loader: Any, *rest: Any, **more: Any) -> Any:
+            with tolerate(Exception, "cannot count a loader's CPUs"):
+                if len(procfs.mask_of(0)) < loader.num_workers <= self.runtime.usable_cpus:
+                    return None
+            return original(loader, *rest, **more)
 
-    @patches("torch.utils.data", purpose=LOADING, since=(2, 0))
+        replace(module.DataLoader, "check_worker_number_rationality", check)
+
+    @patches(
+        "torch.utils.data",
+        needs="DataLoader._get_iterator dataloader._BaseDataLoaderIter._reset"
+        " _utils.worker._worker_loop _utils.fetch._MapDatasetFetcher"
+        " _utils.pin_memory.pin_memory _utils.signal_handling._set_worker_pids",
+        purpose=LOADING,
+        since=(2, 0),
+    )
     def choose_the_workers(self, module: Any) -> None:
         self.runtime.take_over_loaders()
 
-    @patches("torch._dynamo.convert_frame", purpose=TUNING, since=(2, 4))
+    @patches(
+        "torch._dynamo.convert_frame",
+        needs="ConvertFrameAssert FRAME_COUNTER",
+        purpose=TUNING,
+        since=(2, 4),
+    )
     def fix_the_count_for_compiled_code(self, module: Any) -> None:
         def fix(*_: Any, **__: Any) -> None:
-            if tuning := self.runtime.counter.listeners.get("tuning"):
-                tuning.fix_count("torch.compile would compile again for each thread count")
+            why = "torch.compile would compile again for each thread count"
+            self.runtime.counter.fix_thread_count(why)
 
         around(module.ConvertFrameAssert, "__call__")(fix)
         if module.FRAME_COUNTER:
             fix()
 
-    @patches("torch.optim.optimizer", purpose=STEPS, since=(2, 0))
+    @patches(
+        "torch.optim.optimizer",
+        needs="register_optimizer_step_post_hook",
+        purpose=STEPS,
+        since=(2, 0),
+    )
     def see_optimizer_steps(self, module: Any) -> None:
         counter = self.runtime.counter
 
@@ -74,7 +101,11 @@ class Torch(Library):
 
         module.register_optimizer_step_post_hook(hook)
 
-    @patches("torch.utils.data.dataloader", purpose=STEPS)
+    @patches(
+        "torch.utils.data.dataloader",
+        needs="_BaseDataLoaderIter.__next__ ._num_workers",
+        purpose=STEPS,
+    )
     def see_batches(self, module: Any) -> None:
         counter = self.runtime.counter
 
@@ -85,7 +116,7 @@ class Torch(Library):
             counter.wait(time.perf_counter() - started, batches._num_workers)
             counter.step("loader")
 
-    @patches("torch", purpose=STEPS)
+    @patches("torch", needs="set_num_threads get_num_threads", purpose=STEPS)
     def see_own_count(self, module: Any) -> None:
         @around(module, "set_num_threads")
         def set_num_threads(*_: Any, **__: Any) -> Patch:
@@ -93,9 +124,14 @@ class Torch(Library):
             yield None
             threading = sys.modules["threading"]
             if threading.current_thread() is threading.main_thread():  # not the pin-memory thread
-                self.runtime.overrides.chosen[self.name] = module.get_num_threads()
+                self.runtime.overrides.choose(self.name, module.get_num_threads())
 
-    @patches("torch.autograd", "torch.distributed.distributed_c10d", purpose=DIAGNOSIS)
+    @patches(
+        "torch.autograd",
+        "torch.distributed.distributed_c10d",
+        needs="backward|all_reduce",
+        purpose=DIAGNOSIS,
+    )
     def see_waits_for_ranks(self, module: Any) -> None:
         """DDP waits at the end of `backward`, for the time that it does not compute there."""
         for name in filter(vars(module).get, ("backward", "all_reduce", "barrier")):
@@ -106,7 +142,12 @@ class Torch(Library):
                 yield None
                 self.runtime.counter.blocked += time.perf_counter() - time.thread_time() - before
 
-    @patches("torch.utils.data._utils.fetch", purpose=DIAGNOSIS, since=(2, 2))
+    @patches(
+        "torch.utils.data._utils.fetch",
+        needs="_MapDatasetFetcher.fetch _IterableDatasetFetcher.fetch",
+        purpose=DIAGNOSIS,
+        since=(2, 2),
+    )
     def see_batch_size(self, module: Any) -> None:
         """Measure in the worker: a batch that does not fit /dev/shm never arrives."""
         for kind in module._MapDatasetFetcher, module._IterableDatasetFetcher:
@@ -123,8 +164,13 @@ class Torch(Library):
                     self.runtime.report(shared_bytes=size * batches)
 
 
-def rank_role(function: Any, rank: int) -> Role | None:
-    """Only `start_processes` knows the number. A job may have imported it before apply()."""
+def rank_role(function: Any, rank: int) -> ChildRole | None:
+    """Find the rank's role in the frame of `start_processes`, which alone knows their number.
+
+    A patch of that function would miss a job that has imported it before apply().
+    """
+    from ..policy.process import Rank
+
     for frame in [sys._getframe(), *sys._current_frames().values()]:
         caller: Any = frame
         while caller and caller.f_code.co_name != "start_processes":
@@ -132,5 +178,5 @@ def rank_role(function: Any, rank: int) -> Role | None:
         if caller and caller.f_locals.get("fn") is function:
             is_elastic = str(getattr(function, "__module__", "")).startswith("torch.distributed.el")
             ranks = caller.f_locals["nprocs"]
-            return (RANK, rank, ranks, is_elastic) if ranks > 1 else None
+            return Rank(rank=rank, ranks=ranks, is_elastic=is_elastic) if ranks > 1 else None
     raise LookupError("start_processes was not found")

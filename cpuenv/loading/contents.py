@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from ..errors import tolerate
+from ..errors import attempt
 
 MOST_OBJECTS, ITEMS_SEARCHED, ITEMS_WATCHED, NUMBERS_WATCHED = 400, 16, 512, 2048
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
@@ -169,7 +169,7 @@ class Contents:
         return objects, numbers
 
     def has_changed(self) -> bool:
-        with tolerate(Exception):  # as when another thread changes it meanwhile
+        with attempt(Exception):  # as when another thread changes it meanwhile
             (objects, numbers), (earlier, earlier_numbers) = self.state(), self.before
             return numbers != earlier_numbers or not all(map(is_, objects, earlier))
         return True

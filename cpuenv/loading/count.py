@@ -7,10 +7,10 @@ import os
 from typing import Any
 
 from ..errors import tolerate
-from ..hints import Runtime
 from ..system import procfs
 from .capacity import MOST_WORKERS, BatchSize, most_workers, size_of
 from .contents import OWN_GENERATOR, Contents
+from .host import LoadingHost
 from .link import Reply
 from .readiness import obstacle_to_starting, start_method
 from .search import NOTHING, Batch, Restart, Search
@@ -25,7 +25,7 @@ IMPORTING_SECONDS = 60.0  # for a worker that is no fork
 class Count:
     """It holds nothing of the job's, which must be free to drop its loader and its dataset."""
 
-    def __init__(self, runtime: Runtime, loader: Any, wish: str, outcome: Outcome) -> None:
+    def __init__(self, runtime: LoadingHost, loader: Any, wish: str, outcome: Outcome) -> None:
         self.runtime, self.outcome, self.scripts = runtime, outcome, loader.num_workers
         self.wish, self.is_auto = wish, wish == "auto"
         self.wanted = self.scripts if self.is_auto else int(wish)
@@ -110,7 +110,7 @@ class Count:
         if search is None or self.is_tuners_turn():
             return
         if counter and not search.is_settled:  # --threads auto waits its turn
-            counter.steps_to_wait = 2 * times.batches + 1
+            counter.turns.hold_threads(2 * times.batches + 1)
         search.note_progress(epoch.batches, length)
         if workers == search.current and search.add(times):
             seconds_left = (length - epoch.batches) * times.each
@@ -128,8 +128,8 @@ class Count:
 
     def is_tuners_turn(self) -> bool:
         counter = self.runtime.steps
-        tuner = getattr(counter and counter.listeners.get("tuning"), "tuner", None)
-        return bool(self.outcome.settled is not None and tuner and tuner.is_trying)
+        has_settled = self.outcome.settled is not None
+        return bool(has_settled and counter and counter.turns.are_threads_on_trial)
 
     def decide(self, search: Search) -> None:
         if self.batch.is_on_device:

@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 
-from ..errors import tolerate
+from ..errors import attempt, tolerate
 from ..system.lifetime import die_with
+from ..system.signals import signals_blocked
 from . import isolation
 from .contents import Contents
 
@@ -42,7 +43,7 @@ def pack(indices: Any) -> bytes:
         return pickle.dumps(indices, 4)
     pickler = IndexPickler(stream := io.BytesIO(), protocol=4)
     pickler.fast = True  # no memo, which would tell equal objects from identical ones
-    with tolerate(Exception):
+    with attempt(Exception):
         pickler.dump(indices)
         return stream.getvalue()
     return b""
@@ -60,7 +61,7 @@ class Forecast:
             return UNREADABLE
         descriptors, state = isolation.open_descriptors(), random.getstate()
         self.reader, writer = Pipe(duplex=False)
-        with isolation.signals_blocked():  # for good, in the copy
+        with signals_blocked():  # for good, in the copy
             self.pid = os.fork()
             if not self.pid:
                 try:

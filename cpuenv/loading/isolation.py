@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 import signal
 import stat
 import sys
-from collections.abc import Iterator
 
 from ..errors import tolerate
 from ..system import procfs
 
 ENDING = "SIGHUP SIGINT SIGQUIT SIGTERM SIGUSR1 SIGUSR2 SIGALRM SIGXCPU SIGBREAK"
 OUTPUTS = (1, 2)
-
-
-@contextlib.contextmanager
-def signals_blocked() -> Iterator[None]:
-    """A child that starts inside this block gets no signal until it has set its handlers."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def ignore_signals() -> None:

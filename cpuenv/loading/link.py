@@ -15,8 +15,8 @@ import torch
 from torch._utils import ExceptionWrapper
 
 from ..errors import tolerate
-from ..system import procfs
 from ..system.lifetime import die_with
+from ..system.schedstat import times_of
 from . import isolation
 from .contents import OWN_GENERATOR, Contents
 from .digest import Digest
@@ -62,8 +62,7 @@ class Role(NamedTuple):
 
 def clocks() -> tuple[float, float]:
     """This thread's time, less its queueing for a CPU; and its CPU time."""
-    queued = procfs.read("thread-self", "schedstat").split()[1:2]
-    return time.perf_counter() - sum(map(int, queued)) / 1e9, time.thread_time()
+    return time.perf_counter() - times_of("thread-self")[1], time.thread_time()
 
 
 def last_line(error: object) -> str:

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from ..errors import tolerate
+from ..errors import attempt
 from ..libraries.library import Pool
 from ..libraries.pools import known_pools
 from .indices import Task
 from .seeding import GENERATORS, Seeds, drawn_from, fingerprints, seed_generators
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1)
 def mkl_setter() -> Any:
     """Sets this thread's count in the MKL inside torch, and returns the earlier one."""
-    with tolerate(Exception):
+    with attempt(Exception):
         path = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so")
         return ctypes.CDLL(path, os.RTLD_NOLOAD).MKL_Set_Num_Threads_Local
     return None

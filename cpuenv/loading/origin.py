@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from typing import Any
+from typing import Any, Tuple  # noqa: UP035
 
 from torch.utils.data import DataLoader
 
@@ -14,7 +14,7 @@ from .contents import is_installed
 ORIGIN = "_cpuenv_origin"  # plain data among the loader's attributes, which may be pickled
 OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 # The line that names it, every line of the script that led there, and the thread.
-Origin = tuple[str, tuple[str, ...], int]
+Origin = Tuple[str, Tuple[str, ...], int]  # noqa: UP006 (a job may run Python 3.8)
 
 
 def origin_of(loader: Any) -> Origin:

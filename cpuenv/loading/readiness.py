@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import Any
 
-from ..errors import is_the_jobs, tolerate
+from ..errors import attempt, is_the_jobs
 
 
 def start_method(loader: Any) -> str:
@@ -30,7 +30,7 @@ def is_under_a_main_guard() -> bool:
         frame = frame.f_back
     if frame is None or multiprocessing.parent_process():
         return True
-    with tolerate(Exception):
+    with attempt(Exception):
         return any(
             isinstance(node, ast.If)
             and "__main__" in ast.dump(node.test)

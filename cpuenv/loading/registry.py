@@ -8,8 +8,8 @@ from multiprocessing import util
 from typing import Any
 
 from ..errors import tolerate
-from ..hints import Runtime
 from .count import Count
+from .host import LoadingHost
 from .origin import origin_of
 from .summary import Outcome, tell_summary
 
@@ -40,13 +40,13 @@ class Entry:
 
 
 class Registry:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: LoadingHost) -> None:
         self.runtime, self.pid = runtime, os.getpid()
         self.entries: dict[object, list[Entry]] = {}
         self.left_alone: set[object] = set()
         self.names: dict[str, int] = {}
-        self.outcomes: list[Outcome] = []
-        runtime.loaders = self.outcomes
+        self.outcomes: list[Outcome] = runtime.loaders
+        self.outcomes.clear()  # a fork that no guard saw has its parent's
         # Unlike atexit, this also runs as a rank that multiprocessing has started ends.
         util.Finalize(None, tell_summary, [self.outcomes], exitpriority=0)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..errors import is_the_jobs, tolerate
+from ..errors import is_the_jobs, note_fault, tolerate
 from .contents import Contents
 from .count import Count
 from .indices import Indices
@@ -54,6 +54,7 @@ class Steering:
         except Exception as error:
             if is_the_jobs(error):
                 raise
+            note_fault(error)
             self.give_up(f"other counts could not be tried ({last_line(error)})")
 
     def follow(self, indices: Indices) -> None:

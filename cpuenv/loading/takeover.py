@@ -7,10 +7,11 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
 
-from ..errors import tolerate
-from ..hints import Patch, Runtime
+from ..errors import attempt, tolerate
+from ..hints import Patch
 from ..libraries.patching import around, hidden_from_warnings, replace
 from ..text import counted
+from .host import LoadingHost
 from .iterators import WithoutWorkers, WithWorkers
 from .origin import origin_of
 from .registry import Registry
@@ -36,12 +37,12 @@ def why_it_is_left_alone(loader: Any, wish: str) -> str | None:
 
 def shards_of(stream: Any) -> int | None:
     """Of a Hugging Face stream."""
-    with tolerate(Exception):
+    with attempt(Exception):
         return int(getattr(stream, "num_shards", None) or stream.n_shards)
     return None
 
 
-def take_over(runtime: Runtime) -> None:
+def take_over(runtime: LoadingHost) -> None:
     original = DataLoader._get_iterator
     registries: list[Registry] = []
 

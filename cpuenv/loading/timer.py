@@ -16,7 +16,8 @@ class Timer:
 
     def __init__(self, count: Count, length: float) -> None:
         self.count, self.length = count, length
-        self.total, self.counts = NOTHING, set[int | None]()
+        self.total = NOTHING
+        self.counts: set[int | None] = set()
         self.workers: int | None = None
         self.restarting = 0.0
         self.given: tuple[float, float, float, float] | None = None  # of the batch in use

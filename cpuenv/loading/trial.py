@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch._utils import ExceptionWrapper
 
-from ..errors import tolerate
+from ..errors import attempt
 from .digest import Digest
 from .indices import Task
 from .link import HOLDS_OWN_OBJECTS, Order, Reply, last_line
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 def digest_of(reply: Reply) -> bytes | None:
-    with tolerate(Exception):
+    with attempt(Exception):
         return Digest(reply.batch).value
     return None
 

@@ -18,6 +18,7 @@ from torch._utils import ExceptionWrapper
 from torch.utils.data import _utils
 
 from ..errors import tolerate
+from ..system.signals import signals_blocked
 from . import isolation
 from .link import Link, Order, Reply, Role, last_line
 from .pinning import Pinner
@@ -85,7 +86,7 @@ class Worker:
         )
         # A fork server that started here would keep the signals blocked for the job's children.
         may_block = self.is_added and method != "forkserver"
-        with other_end, isolation.signals_blocked() if may_block else contextlib.nullcontext():
+        with other_end, signals_blocked() if may_block else contextlib.nullcontext():
             self.process.start()
         if self.is_added:  # it ignores SIGTERM, with which multiprocessing ends daemons
             self.process._popen.terminate = self.process._popen.kill

@@ -28,7 +28,8 @@ def own_settings(
 
     def is_ours(name: str, value: str) -> bool:
         if name == OPENMP:
-            return value == str(plan.threads) != plan.own_count
+            is_the_plans_count = value == str(plan.threads)
+            return is_the_plans_count and value != plan.own_count
         others = plan.earlier_counts if name in known.by_mask else [plan.own_count]
         return value in (capped(name, n, environ) for n in (str(plan.threads), *others) if n)
 

@@ -45,7 +45,11 @@ def stop_ours(environ: "MutableMapping[str, str]", ours: str) -> bool:
     return binds_for_us(environ, ours) and bool(replace(environ))
 
 
+def send(value: str) -> None:
+    """Change the variable only for native code and for children, until `resend`."""
+    os.putenv(VARIABLE, value)
+
+
 def resend(environ: "Mapping[str, str]") -> None:
-    """Undo a `putenv`, which changes the variable only for native code and for children."""
     if VARIABLE in environ:
-        os.putenv(VARIABLE, environ[VARIABLE])
+        send(environ[VARIABLE])

@@ -28,6 +28,15 @@ class Variables(Record):
     def counts(self) -> list[str]:
         return self.always + self.by_mask + self.by_host + self.unpinned + self.outranking
 
+    @property
+    def growing(self) -> list[str]:
+        """Those of `by_mask` whose pools can later grow past them."""
+        return [name for name in self.by_mask if name not in self.ceilings]
+
+    @property
+    def resizable(self) -> list[str]:
+        return [name for name in self.growing if name not in self.fixed]
+
 
 def count_variables(
     known: Variables,

@@ -7,16 +7,17 @@ import sys
 
 from ..cpulist import name_cpus
 from ..errors import say
-from ..hints import Callable, Mapping
+from ..hints import Any, Callable, Mapping
 from ..job.environment import inherited_node, slice_of
 from ..job.setup import Setup, resolve, resolve_group
 from ..job.summary import summary_lines
 from ..libraries import openmp, pools
 from ..policy import kmp
 from ..policy.allocator import ADDED, GLIBC_SETTINGS
-from ..policy.allotment import POOL, REQUEST, Allotment
 from ..policy.handoff import APPLY, hook_is_on, is_switched_off
 from ..policy.plan import Plan
+from ..policy.process import TriedTeam
+from ..policy.state import POOL
 from ..system import mallopt, procfs
 from ..system.masks import move_memory
 from .boot import activate
@@ -33,6 +34,7 @@ class Block:
 
 ORDER = iter(range(sys.maxsize))
 OPEN_BLOCKS: list[Block] = []
+CLAIMS: dict[int, Callable[..., None]] = {}  # what undoes a claim, by the process that holds it
 
 
 class AppliedPlan(Plan):
@@ -76,12 +78,12 @@ def apply_here(given: Mapping[str, object], claims: bool) -> tuple[AppliedPlan, 
             setup, undo = claim_here(runtime, given, troubles)
         else:
             setup = plan_here(given, troubles)
-            undo = put_in_force(runtime, setup, troubles)
+            undo = put_in_force(runtime, setup, any(given.values()), troubles)
         applied = AppliedPlan(**setup.plan._asdict())
         vars(applied).update(_block=Block(undo), _summary=summary_lines(setup))
-        runtime.has_asked = any(given.values())
-        if runtime.role[:1] == (POOL,) and not runtime.has_asked:  # at the top of a spawned script
-            runtime.set(Allotment(POOL, runtime.role[1]))
+        role: Any = runtime.state.role
+        if role.kind == POOL and not runtime.state.has_asked:  # at the top of a spawned script
+            runtime.handle(role)
     runtime.report()
     return applied, setup.plan.warnings + troubles
 
@@ -93,37 +95,39 @@ def claim_here(
     resolve_group(given, "claim", None, maker=APPLY)  # a bad option must change nothing
     from ..job.claim import claim
 
-    if runtime.undo_claim:
-        runtime.undo_claim()
+    if undo_earlier := CLAIMS.get(os.getpid()):
+        undo_earlier()
     setup = resolve_group(given, "claim", None, maker=APPLY, mask=mask_before_binding(troubles))
     setup, locks = claim(setup, say, troubles.append)
-    undo_plan = put_in_force(runtime, setup, troubles)
+    undo_plan = put_in_force(runtime, setup, any(given.values()), troubles)
 
     def undo(only_this_thread: bool = False) -> None:
-        if runtime.undo_claim is undo:
+        if CLAIMS.get(os.getpid()) is undo:
             undo_plan(only_this_thread)
             if not only_this_thread:
-                runtime.undo_claim = None
+                del CLAIMS[os.getpid()]
                 if locks:
                     locks.release()
 
-    runtime.undo_claim = undo
+    CLAIMS[os.getpid()] = undo
     return setup, undo
 
 
-def put_in_force(runtime: Runtime, setup: Setup, troubles: list[str]) -> Callable[..., None]:
+def put_in_force(
+    runtime: Runtime, setup: Setup, has_options: bool, troubles: list[str]
+) -> Callable[..., None]:
     plan, added = setup.plan, os.environ.get(ADDED)
     troubles += pools.too_late(plan.threads, os.environ, len(procfs.mask_of(0) or plan.cpus))
-    if runtime.team_would_hang is None and plan.threads > 1 and procfs.is_fork():
+    if runtime.state.team_would_hang is None and plan.threads > 1 and procfs.is_fork():
         from ..libraries.gomp import team_would_hang
 
-        runtime.team_would_hang = team_would_hang(openmp.gnu_runtimes())
-        if runtime.team_would_hang:
+        runtime.handle(TriedTeam(would_hang=team_would_hang(openmp.gnu_runtimes())))
+        if runtime.state.team_would_hang:
             troubles.append(
                 "this process was forked after OpenMP had started, where more than one thread"
                 " would hang: OpenMP runs one thread here. The spawn start method avoids that"
             )
-    undo_plan = adopt(runtime, setup, REQUEST, tell=troubles.append)
+    undo_plan = adopt(runtime, setup, has_options, tell=troubles.append)
     troubles += [] if procfs.is_fork() else pools.missed(plan.threads)
     activate(runtime)
     if hook_is_on(os.environ) and openmp.gnu_runtimes():

@@ -2,6 +2,9 @@
 
 Each import costs about a tenth of the hook's 3 ms. So this module and those that it imports load
 nothing else on the usual paths, not even __future__: hence their quoted annotations.
+
+To save that time, it writes the mask and KMP_AFFINITY itself where the parent has worked them out.
+All else is written by `Runtime.handle`.
 """
 
 import os
@@ -9,7 +12,7 @@ import sys
 
 from ..errors import tolerate
 from ..hints import Any, Callable, Patch
-from ..libraries.patching import LOADING, RUNNING, STEPS, around, replace
+from ..libraries.patching import LOADING, RUNNING, STEPS, TUNING, around, replace
 from ..policy import kmp
 from ..policy.handoff import (
     EXPORT,
@@ -68,14 +71,13 @@ def place_this_process(plan: Handoff) -> Runtime:
 
 def follow_export(plan: Handoff) -> Runtime:
     """An export pins nothing, and only says how many threads there may be."""
-    runtime = get_runtime()
-    runtime.plan, runtime.exported = plan, dict(os.environ)
+    runtime = get_runtime(export=plan)
     if plan.trainers > 1:
         kmp.stop_ours(os.environ, plan.binding)
     if launch := new_launch(plan):
-        from .exported import take_ranks_part
+        from ..policy.process import RankedUnderExport
 
-        take_ranks_part(runtime, launch)
+        runtime.handle(RankedUnderExport(launch=launch))
     runtime.fit_mask()
     return runtime
 
@@ -132,15 +134,24 @@ def activate(runtime: Runtime) -> None:
         if "num_workers" in runtime.plan.options:
             runtime.imports.enable(LOADING)
         if runtime.plan.adapts and runtime.plan.base:  # after an export, nothing may be moved
-            from ..steps.auto import start_tuning
+            tune(runtime)
 
-            start_tuning(runtime)
+
+def tune(runtime: Runtime, is_for_watch: bool = False) -> None:
+    """Start --threads auto, or watch(tune=True). Under `cpuenv tune` the latter must not."""
+    from ..steps.auto import start_tuning
+
+    if not (is_for_watch and RATE_FILE in os.environ):
+        start_tuning(runtime, is_for_watch)
+        if not is_for_watch:
+            runtime.imports.enable(STEPS)
+        if hook_is_on(os.environ):
+            runtime.imports.enable(TUNING)
 
 
 def add_hooks(runtime: Runtime) -> None:
     """Each reads the plan when it acts, so an undone plan stops it."""
-    if not runtime.has_hooks:
-        runtime.has_hooks = True
+    if not runtime.overrides.is_watching:
         runtime.overrides.watch_environment()
         for name in filter(vars(os).get, ("fork", "forkpty")):
             replace(os, name, guarded(runtime, getattr(os, name)))

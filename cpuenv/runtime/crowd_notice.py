@@ -5,33 +5,24 @@ from __future__ import annotations
 import os
 
 from ..errors import say, tolerate
-from ..hints import Runtime
 from ..policy.crowding import Crowding, describe_crowd
-from ..policy.handoff import NO
+from ..policy.handoff import NO, Handoff
 from ..system import procfs
+from ..system.schedstat import times_of
 
 SHORTEST_LIFE = 50.0
 
 
-def crowded_share(runtime: Runtime) -> float | None:
-    """The share of its life in which it queued for CPUs."""
-    age, monitor = procfs.age(), runtime.monitor
-    if monitor and not monitor.trouble:
-        seconds: float | None = monitor.crowding.seconds
-    else:
-        from ..system.loads import queued_seconds
-
-        seconds = max(queued_seconds().values(), default=None)
+def crowded_share(crowding: Crowding | None) -> float | None:
+    """The share of this process's life in which it queued for CPUs: by the monitor, if it works."""
+    times = [times_of(f"self/task/{tid}") for tid in ([] if crowding else procfs.thread_ids())]
+    queued = max((each[1] for each in times if any(each)), default=None)
+    age, seconds = procfs.age(), crowding.seconds if crowding else queued
     return None if seconds is None or age is None else min(1.0, seconds / max(age, procfs.TICK))
 
 
-def jobs_in_crowd(runtime: Runtime, crowding: Crowding) -> int:
-    """A trainer's own loader workers are no other job."""
-    return 1 if runtime.has_loaders else crowding.jobs
-
-
-def tell_once(runtime: Runtime, crowding: Crowding) -> None:
-    plan, share = runtime.plan, crowded_share(runtime) or 0
+def tell_once(plan: Handoff | None, crowding: Crowding, jobs: int) -> None:
+    share = crowded_share(crowding) or 0
     if not plan or plan.is_quiet or os.environ.get("CPUENV_QUIET", "").lower() not in ("", *NO):
         return
     # The job's processes share nothing else by which to agree on who speaks.
@@ -41,8 +32,7 @@ def tell_once(runtime: Runtime, crowding: Crowding) -> None:
         if share > 0.5 and crowding.seconds / share > SHORTEST_LIFE:
             with tolerate(FileExistsError):
                 os.close(os.open(mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-                jobs, cpus = jobs_in_crowd(runtime, crowding), len(procfs.mask_of(0))
-                say(f"this job {describe_crowd(share, jobs, cpus)}")
+                say(f"this job {describe_crowd(share, jobs, len(procfs.mask_of(0)))}")
     finally:
         if job == os.getpid():
             with tolerate(OSError):

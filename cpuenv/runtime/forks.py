@@ -11,9 +11,9 @@ import sys
 
 from ..errors import tolerate
 from ..hints import Any, Callable
-from ..libraries import openmp
+from ..libraries import catalog, openmp  # noqa: F401 (catalog: loaded here, not in each child)
 from ..policy import kmp
-from ..policy.allotment import FORK, Allotment
+from ..policy.process import Forked
 from ..system import procfs
 from .runtime import Runtime
 
@@ -57,12 +57,12 @@ class ForkGuard:
             return
         self.mask, self.is_binding = procfs.mask_of(0), kmp.binds_for_us(os.environ, plan.binding)
         is_bound = self.is_binding and len(self.mask) == 1 and openmp.binding_runtimes()
-        if is_bound or self.mask == plan.tuned:  # either suits only the trainer's own steps
-            self.mask = plan.slice.training
-        if self.runtime.openmp_has_old_mask and kmp.VARIABLE in os.environ:
-            os.putenv(kmp.VARIABLE, kmp.one_place(self.mask))  # or it would go back to that mask
+        if is_bound or (plan.tuned and self.mask == plan.tuned):
+            self.mask = plan.slice.training  # either suits only the trainer's own steps
+        if self.runtime.state.openmp_has_old_mask and kmp.VARIABLE in os.environ:
+            kmp.send(kmp.one_place(self.mask))  # or it would go back to that mask
         elif self.is_binding:
-            os.putenv(kmp.VARIABLE, kmp.OFF)
+            kmp.send(kmp.OFF)
         if gnu := openmp.gnu_runtimes():
             from ..libraries.gomp import has_run_a_team
 
@@ -73,13 +73,11 @@ class ForkGuard:
         runtime.begin_process()
         if runtime.monitor:
             runtime.monitor.begin_process()
-        runtime.team_would_hang = self.would_hang
-        if self.is_binding:
-            kmp.replace(os.environ)
-        has_moved = self.mask and self.mask != sorted(os.sched_getaffinity(0))
-        if has_moved or self.would_hang:
-            cpus = tuple(self.mask) if has_moved else ()
-            runtime.set(Allotment(FORK, int(self.would_hang), cpus))
+        has_moved = self.mask and self.mask != procfs.mask_of(0)
+        cpus = tuple(self.mask) if has_moved else ()
+        runtime.handle(
+            Forked(cpus=cpus, team_would_hang=self.would_hang, was_binding=self.is_binding)
+        )
         if runtime.steps:
             runtime.steps.after_fork()
         runtime.report(with_pools=False)

@@ -7,15 +7,20 @@ import os
 import sys
 
 from ..errors import tolerate
-from ..hints import Any, Library, Runtime
+from ..hints import TYPE_CHECKING, Any
 from ..libraries.patching import PACKAGES, hidden_from_warnings, library_class, skipped_names
+from .overrides import Overrides
+
+if TYPE_CHECKING:
+    from ..libraries.host import Host
+    from ..libraries.library import Library
 
 
 class Imports:
     """A finder that finds nothing itself, but sees a library's modules load."""
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self.runtime = runtime
+    def __init__(self, runtime: "Host", overrides: Overrides) -> None:
+        self.runtime, self.overrides = runtime, overrides
         self.purposes: set[str] = set()
         self.libraries: dict[str, Library | None] = {}
         self.searching: set[str] = set()
@@ -43,8 +48,13 @@ class Imports:
                     self.libraries[package] = kind(self.runtime)
         return self.libraries.get(package)
 
+    def problems(self) -> "list[str]":
+        """Name the patches that are missing from libraries that the job has loaded."""
+        loaded = [(package, each) for package, each in list(self.libraries.items()) if each]
+        return [text for package, each in loaded for text in each.problems(package, self.purposes)]
+
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if self.runtime.overrides.has_news:
+        if self.overrides.has_news:
             self.runtime.follow_environment()
         library = self.library(name)
         if not library or ("." in name and name not in library.by_module) or name in self.searching:

@@ -6,22 +6,23 @@ locks or signals, and is unknown to `threading`.
 
 from __future__ import annotations
 
-import _signal as signal  # type: ignore[import-not-found]
 import atexit
+import ctypes
 import os
 import sys
 from resource import RUSAGE_SELF, getrusage
 
-from ..errors import tolerate
-from ..hints import Any, Runtime
+from ..errors import is_the_jobs, tolerate
+from ..hints import Any, Protocol
 from ..libraries import gomp, openmp
-from ..policy.allotment import LOADER
+from ..libraries.patching import SINGLE_THREADED, around, replace
 from ..policy.crowding import CALM_PAUSE, CROWDED_PAUSE, PREEMPTIONS_A_SECOND, Crowding, Load
+from ..policy.state import LOADER, ProcessState
 from ..policy.waiting import is_left_to_us
 from ..system import heap, procfs
-from ..system.loads import read_cpus
+from ..system.loads import Loads
 from ..system.procfs import now
-from ..system.schedstat import ThreadTimes
+from ..system.signals import signals_blocked
 from .crowd_notice import tell_once
 
 IDLE_LOAD, IDLE_SECONDS = 0.02, 0.3
@@ -36,23 +37,72 @@ def unpatched(name: str) -> Any:
     return getattr(eventlet.original("_thread") if eventlet else sys.modules["_thread"], name)
 
 
+def can_help(state: ProcessState) -> bool:
+    """Whether this process may run a team of libgomp's, whose waiting is left to us."""
+    plan = state.plan
+    may_have_a_team = plan and (plan.threads > 1 or plan.share or plan.adapts)
+    is_wanted = may_have_a_team and state.role.kind != LOADER and is_left_to_us(os.environ)
+    return bool(is_wanted and openmp.gnu_runtimes() and is_main_interpreter())
+
+
+def is_main_interpreter() -> bool:
+    """Another one aborts the process if it is destroyed while it has a thread."""
+    python = ctypes.pythonapi
+    current = python[
+        "PyInterpreterState_Get" if sys.version_info >= (3, 9) else "_PyInterpreterState_Get"
+    ]
+    main = python["PyInterpreterState_Main"]
+    current.restype = main.restype = ctypes.c_void_p
+    return bool(current() == main())
+
+
+class Watched(Protocol):
+    """What the monitor needs of the process's run-time."""
+
+    children: set[str]
+
+    @property
+    def state(self) -> ProcessState: ...
+
+
 class Monitor:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime, self.times = runtime, ThreadTimes()
+    def __init__(self, runtime: Watched) -> None:
+        self.runtime, self.loads = runtime, Loads()
         self.new_lock, self.new_thread = unpatched("allocate_lock"), unpatched("start_new_thread")
+        self.get_ident = unpatched("get_ident")
         self.spins: dict[str, gomp.SpinCount | None] = {}
-        self.trouble = "" if self.times.read() else "the kernel keeps no scheduler statistics"
+        self.trouble = "" if self.loads.times.read() else "the kernel keeps no scheduler statistics"
         self.begin_process()
+
+    def begin(self) -> None:
         atexit.register(self.end)
+        self.hide_from_stack_dumps()
+        for name in filter(vars(os).get, SINGLE_THREADED):
+            around(os, name)(lambda *_, **__: self.end())
+        self.start()
+        if not self.trouble:
+            heap.keep_all()
+
+    def hide_from_stack_dumps(self) -> None:
+        """They look up each thread of `sys._current_frames` in `threading`."""
+        original = sys._current_frames
+
+        def current_frames() -> Any:
+            frames = original()
+            frames.pop(self.ident, None)
+            frames[self.get_ident()] = sys._getframe().f_back or sys._getframe()  # not this wrapper
+            return frames
+
+        replace(sys, "_current_frames", current_frames)
 
     def begin_process(self) -> None:
         """A forked child has no thread of ours, and a life of its own."""
         self.crowding, self.trimmer = Crowding(), heap.Trimmer()
         self.running: dict[str, Any] = {}
-        self.thread_id, self.has_ended = 0, False
+        self.thread_id, self.ident, self.has_ended = 0, 0, False
         self.looked = self.worked = now()
         self.usage = getrusage(RUSAGE_SELF)
-        self.last: tuple[float, dict[int, tuple[float, float]], dict[int, Any]] | None = None
+        self.loads.last, self.is_fork = None, procfs.is_fork()
         self.let_spin(True)
 
     def start(self) -> None:
@@ -63,8 +113,11 @@ class Monitor:
         if self.running.setdefault("stop", stop) is stop:  # threads may fork at the same time
             self.thread_id = 0
             try:
-                self.new_thread(self.run, (stop,))
-            except RuntimeError:
+                with signals_blocked():  # which the thread inherits, so that it never takes one
+                    self.ident = self.new_thread(self.run, (stop,))
+            except RuntimeError as error:
+                if is_the_jobs(error):
+                    raise
                 self.running.clear()
                 self.trouble = "no thread could be started"
                 self.let_spin(True)
@@ -85,58 +138,57 @@ class Monitor:
             self.has_ended = True
             self.stop()
             with tolerate(Exception):
-                tell_once(self.runtime, self.crowding)
+                self.let_spin(True)
+                tell_once(self.runtime.state.plan, self.crowding, self.jobs)
+
+    @property
+    def jobs(self) -> int:
+        """How many jobs like this one made the crowd. Its own loader workers are no other job."""
+        return 1 if LOADER in self.runtime.children else self.crowding.jobs
 
     def run(self, stop: Any) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self.thread_id = sys.modules["_thread"].get_native_id()
-        while self.runtime.role[:1] != (LOADER,):  # which runs one thread
+        while self.runtime.state.role.kind != LOADER and not self.has_ended:  # a loader has no team
             pause = CROWDED_PAUSE if self.crowding.is_crowded else CALM_PAUSE
             if stop.acquire(timeout=max(0.001, self.looked + pause - now())):
                 break
-            with tolerate(Exception):  # such as having no descriptor left: the next look may work
+            with tolerate(Exception), tolerate(OSError):  # with no descriptor left, try again later
                 self.look()
+        self.ident = 0  # which a thread of the job may get next
 
     def look(self) -> None:
         then, before = self.looked, self.usage
         self.looked, self.usage = now(), getrusage(RUSAGE_SELF)
         seconds, was_crowded = self.looked - then, self.crowding.is_crowded
-        self.trim_if_idle((sum(self.usage[:2]) - sum(before[:2])) / seconds)
+        cpu_seconds = sum(self.usage[:2]) - sum(before[:2])
+        if cpu_seconds > IDLE_LOAD * seconds:
+            self.worked = self.looked
+        elif self.worked < self.looked - IDLE_SECONDS:
+            self.while_idle()
         # That count is one system call, where the threads' times take three each.
         is_preempted = self.usage.ru_nivcsw - before.ru_nivcsw > PREEMPTIONS_A_SECOND * seconds
         if not (was_crowded or is_preempted):
-            self.last = None
+            self.loads.last = None
         elif load := self.measure():
             self.crowding.look(load, self.looked)
         if was_crowded or self.crowding.is_crowded:
-            is_wanted = self.runtime.plan is not None and is_left_to_us(os.environ)
+            is_wanted = self.runtime.state.plan is not None and is_left_to_us(os.environ)
             self.let_spin(not (self.crowding.is_crowded and is_wanted))
 
     def measure(self) -> Load | None:
-        last, self.last = self.last, (now(), self.times.read(), read_cpus())
-        if last is None:
+        loads, mask = self.loads, procfs.mask_of(os.getpid())
+        if not loads.look():
             return None
-        seconds, mask = self.last[0] - last[0], procfs.mask_of(os.getpid())
-        spent = {
-            thread: [(b - a) / seconds for a, b in zip(last[1][thread], times)]
-            for thread, times in self.last[1].items()
-            if thread in last[1]
-        }
-        own = spent.pop(self.thread_id, [0.0])[0]  # this thread is no member of a team
-        running, queued = ([times[n] for times in spent.values()] for n in (0, 1))
-        cpus = (cpu for cpu in mask if cpu in last[2])
-        ticks = [[b - a for a, b in zip(last[2][cpu], self.last[2][cpu])] for cpu in cpus]
-        busy = sum(
-            (every - idle - interrupts) / max(1, every) for every, idle, _, interrupts in ticks
-        )
-        others = max(0, (busy if ticks else len(mask)) - sum(running) - own)
+        team = [thread for thread in loads.running if thread != self.thread_id]
+        others = loads.others_by_cpu(mask, tuple(mask)) if mask else {}
+        unaccounted = len(mask) - loads.own  # where /proc/stat shows no CPUs
         return Load(
-            seconds=seconds,
-            running=running,
-            queued=queued,
+            seconds=loads.seconds,
+            running=[loads.running[thread] for thread in team],
+            queued=[loads.queued[thread] for thread in team],
             cpus=len(mask),
-            others=others,
-            monitor=own,
+            others=max(0, sum(others.values()) if others else unaccounted),
+            monitor=loads.running.get(self.thread_id, 0.0),
         )
 
     def let_spin(self, may_spin: bool) -> None:
@@ -146,24 +198,15 @@ class Monitor:
         for spin in filter(None, self.spins.values()):
             spin.set(may_spin)
 
-    def trim_if_idle(self, load: float) -> None:
-        if load > IDLE_LOAD:
-            self.worked = self.looked
-        elif self.trimmer.trimmed < self.worked < self.looked - IDLE_SECONDS:
+    def while_idle(self) -> None:
+        if self.trimmer.trimmed < self.worked:
             self.trimmer.trim()
+        # In the child of a thread's fork, the process ends only with its last thread.
+        if self.is_fork and (stat := procfs.stat("self")) and stat.state == b"Z":
+            self.has_ended = True
 
     def why_it_cannot_work(self) -> str:
-        unknown = [os.path.basename(path) for path, spin in self.spins.items() if spin is None]
-        return self.trouble or (f"the spin count of {unknown[0]} was not found" if unknown else "")
-
-
-def start_monitor(runtime: Runtime) -> None:
-    """For a process that may just have loaded libgomp."""
-    plan = runtime.plan
-    has_a_team = plan and (plan.threads > 1 or plan.share or plan.adapts)
-    if has_a_team and is_left_to_us(os.environ) and openmp.gnu_runtimes():
-        with runtime.lock:
-            runtime.monitor = runtime.monitor or Monitor(runtime)
-        runtime.monitor.start()
-        if not runtime.monitor.trouble:
-            heap.keep_all()
+        for path, spin in self.spins.items():
+            if gomp.spins_long(path) and not (spin and spin.is_confirmed()):
+                return self.trouble or f"the spin count of {os.path.basename(path)} was not found"
+        return self.trouble

@@ -7,9 +7,12 @@ import _thread
 import os
 import sys
 
-from ..hints import Any, Changes, Iterable, Mapping, Patch, Pool
+from ..hints import TYPE_CHECKING, Any, Changes, Iterable, Mapping, Patch
 from ..libraries.patching import around
 from ..policy.handoff import OPENMP, VARIABLE, Handoff, read_handoff
+
+if TYPE_CHECKING:
+    from ..libraries.library import Pool
 
 ALLOCATOR_SETTINGS = (
     "MALLOC_TRIM_THRESHOLD_",
@@ -24,10 +27,19 @@ class Overrides:
     def __init__(self) -> None:
         # By variable or by pool's key. It is the job's for as long as it keeps that value.
         self.chosen: dict[str, object] = {}
-        self.has_news = self.is_restoring = self.is_worker = False
+        self.has_news = self.is_restoring = self.is_worker = self.is_watching = False
         # The sizes at which we left the pools: those of the process, and those of each thread.
         self.our_sizes: dict[str, int] = {}
         self.thread: Any = _thread._local()
+
+    def choose(self, name: str, count: int) -> None:
+        """The job has given a library a count that no pool's size shows."""
+        self.chosen[name] = count
+
+    def forget(self, pools: "Iterable[Pool]") -> None:
+        """Take all that the job has set so far for ours."""
+        self.chosen = {}
+        self.note_our_sizes(pools)
 
     def has(self, *names: str) -> bool:
         """Whether the job has chosen the count of one of these variables or libraries."""
@@ -50,11 +62,14 @@ class Overrides:
                 yield None
                 self.has_news = True
 
+        self.is_watching = True
         for method in "__setitem__", "__delitem__":
             around(type(os.environ), method)(note)
 
     def write(self, changes: "Changes") -> "Changes":
         """Make changes of our own, which are no choices. Return the ones that undo them."""
+        if not changes:
+            return {}
         from ..policy.variables import change
 
         if "numba" in sys.modules:  # it raises at its next compile if one of its variables changes
@@ -77,7 +92,10 @@ class Overrides:
         return own
 
     def changes_for(
-        self, environ: "Mapping[str, str]", plan: "Handoff | None" = None, **also: int
+        self,
+        environ: "Mapping[str, str]",
+        plan: "Handoff | None" = None,
+        also: "Mapping[str, int] | None" = None,
     ) -> "Changes":
         """What puts `plan`, or else its own plan, into `environ` around the job's settings."""
         from ..libraries.catalog import VARIABLES
@@ -85,7 +103,8 @@ class Overrides:
 
         if not (earlier := read_handoff(environ)):  # the job wants it clean
             return {}
-        counts = count_changes(environ, plan or earlier, VARIABLES, self.settings(environ), also)
+        own = self.settings(environ)
+        counts = count_changes(environ, plan or earlier, VARIABLES, own, also or {})
         return {**counts, **allocator_changes(environ)}
 
     def sizes_of(self, pool: "Pool") -> "dict[str, int]":

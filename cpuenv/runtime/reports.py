@@ -13,9 +13,8 @@ from ..errors import tolerate
 from ..libraries.patching import DIAGNOSIS, REPORTING, STEPS
 from ..policy.handoff import DIAGNOSING, REPORTS, may_observe
 from ..system import procfs
-from .crowd_notice import jobs_in_crowd
 from .runtime import Runtime
-from .status import share_of, status
+from .status import reason_of, share_of, status
 
 FROM_THE_COUNTER = ("steps", "seconds", "waiting", "blocked", "began", "last", "loader_workers")
 SHORTEST_PAUSE, PAUSE_PER_COST = 0.2, 500
@@ -34,10 +33,11 @@ class Reporter:
                 "at": time.monotonic(),
                 "share": share_of(runtime),
                 "age": procfs.age() or 0.0,
-                "jobs": jobs_in_crowd(runtime, monitor.crowding) if monitor else 0,
+                "jobs": monitor.jobs if monitor else 0,
                 "spin_trouble": monitor.why_it_cannot_work() if monitor else "",
                 "parent": os.getppid(),
-                "kind": runtime.role[0] if runtime.role else "",
+                "kind": runtime.state.role.kind,
+                "why": reason_of(runtime),
                 "plan": runtime.plan.changed(slices="").encode() if runtime.plan else "",
             }
             with tolerate(OSError):  # the command that asked has ended, or we are another user now

@@ -29,8 +29,18 @@ def share_of(runtime: Runtime) -> int:
     """The most threads that the plan allows a pool here, or 0 without a plan."""
     if not (plan := runtime.plan):
         return 0
-    is_tuned = runtime.tuned or (plan.adapts and not plan.share)
-    return max(plan.threads, runtime.tuned, plan.most if is_tuned else 0)
+    tuned = runtime.state.tuned
+    is_tuned = tuned or (plan.adapts and not plan.share)
+    return max(plan.threads, tuned, plan.most if is_tuned else 0)
+
+
+def reason_of(runtime: Runtime) -> str:
+    """Why this process has its thread count."""
+    if not runtime.plan:
+        return ""
+    chosen = sorted({key.partition(":")[0] for key in list(runtime.overrides.chosen)})
+    why = "the tuner's choice" if runtime.state.tuned else runtime.state.why
+    return f"{why}, but the job has set {', '.join(chosen)}" if chosen else why
 
 
 def mask_problems(plan: Handoff | None, cpus: list[int]) -> list[str]:
@@ -51,6 +61,8 @@ def status(with_pools: bool = True) -> dict[str, Any]:
     cpus = procfs.cpus_of("self") or procfs.mask_of(0) or list(range(os.cpu_count() or 1))
     sizes = pool_sizes() if with_pools else {}
     seconds = counter.seconds if counter else 0
+    monitor = runtime.monitor
+    problems = mask_problems(plan, cpus) + pool_problems(share_of(runtime), cpus, sizes)
     return {
         "version": VERSION,
         "pid": os.getpid(),
@@ -59,7 +71,7 @@ def status(with_pools: bool = True) -> dict[str, Any]:
         "pools": sizes,
         "steps_per_second": counter.steps / seconds if counter and seconds else None,
         "data_wait": counter.waiting / seconds if counter and seconds else None,
-        "crowded": crowded_share(runtime),
+        "crowded": crowded_share(monitor.crowding if monitor and not monitor.trouble else None),
         "loaders": [loader.status() for loader in runtime.loaders],
-        "problems": mask_problems(plan, cpus) + pool_problems(share_of(runtime), cpus, sizes),
+        "problems": problems + runtime.imports.problems(),
     }

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 
 from ..errors import say
-from ..hints import Any, Runtime
-from ..libraries.patching import STEPS, TUNING
-from ..policy.handoff import RATE_FILE, hook_is_on
+from ..hints import TYPE_CHECKING, Any
+from ..policy.state import RANK
 from .ranks import waits_for_other_ranks
+
+if TYPE_CHECKING:
+    from .host import TunedHost
 
 FIRST_PID = "_CPUENV_FIRST_PID"  # the one process of a job that says so if it sees no step
 
 
 class TunerStarter:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: TunedHost) -> None:
         self.runtime, self.is_for_watch = runtime, False
         self.tuner: Any = None
         self.is_fixed = False
@@ -35,20 +37,20 @@ class TunerStarter:
         self.tuner = None
 
     def after_step(self, seconds: float) -> None:
-        counter = self.runtime.counter
+        turns = self.runtime.counter.turns
         # Ranks that wait for each other must all count the same steps.
-        if counter.steps_to_wait and not waits_for_other_ranks():
-            counter.steps_to_wait -= 1
-        elif self.tuner:
+        if not (turns.may_tune_threads() or waits_for_other_ranks()):
+            return
+        if self.tuner:
             self.tuner.after_step(seconds)
         elif not self.is_fixed:  # by now the loop has loaded the libraries that it uses
             from .tuner import Tuner
 
-            self.tuner = Tuner(self.runtime, self.is_for_watch)
+            self.tuner = turns.thread_tuner = Tuner(self.runtime, self.is_for_watch)
 
     def pause(self, is_exit: bool) -> None:
         plan, is_first = self.runtime.plan, os.environ.get(FIRST_PID) == str(os.getpid())
-        expects_steps = not (self.is_for_watch or self.is_fixed or self.runtime.has_ranks)
+        expects_steps = not (self.is_for_watch or self.is_fixed or RANK in self.runtime.children)
         expects_steps &= not self.runtime.counter.steps
         if self.tuner:
             self.tuner.pause()
@@ -59,15 +61,10 @@ class TunerStarter:
             )
 
 
-def start_tuning(runtime: Runtime, is_for_watch: bool = False) -> None:
-    if is_for_watch and RATE_FILE in os.environ:  # under `tune`, the trial's count must hold
-        return
+def start_tuning(runtime: TunedHost, is_for_watch: bool = False) -> None:
     starter = runtime.counter.listeners.setdefault("tuning", TunerStarter(runtime))
     if not is_for_watch:
         os.environ.setdefault(FIRST_PID, str(os.getpid()))
-        runtime.imports.enable(STEPS)
     elif not starter.is_for_watch:
         starter.restart()
         starter.is_for_watch = True
-    if hook_is_on(os.environ):
-        runtime.imports.enable(TUNING)

@@ -11,6 +11,7 @@ from io import FileIO
 from ..errors import tolerate
 from ..hints import Any
 from ..policy.handoff import RATE_FILE
+from .turns import Turns
 
 SOURCES = ("nothing", "loader", "training", "watch")  # the last that is seen wins
 RATE_SECONDS = 0.25
@@ -20,7 +21,7 @@ PATIENCE = 20  # steps of others, after which one of the same kind takes over
 class Counter:
     def __init__(self) -> None:
         self.listeners: dict[str, Any] = {}  # each has `restart`, `after_step` and `pause`
-        self.steps_to_wait = 0  # for the thread tuner, while --num-workers auto is searching
+        self.turns = Turns()
         self.after_fork()
         atexit.register(self.pause, is_exit=True)
 
@@ -70,6 +71,10 @@ class Counter:
                 listener.after_step(seconds)
                 continue
             del self.listeners[name]
+
+    def fix_thread_count(self, why: str) -> None:
+        if tuning := self.listeners.get("tuning"):
+            tuning.fix_count(why)
 
     def tell_tune(self) -> None:
         steps, seconds = self.steps - self.told[0], self.seconds - self.told[1]

@@ -81,7 +81,8 @@ class Search:
                 # Unequal rests, and longer ones after a false alarm, keep two jobs out of step.
                 rest = SHORTEST_REST if self.best != before else min(2 * rest, LONGEST_REST)
                 self.is_settled = True
-                yield from self.keep_watch(rest * (1 + self.seconds * 1e4 % 0.5), spent, steps)
+                jitter = self.seconds * 1e4 % 0.5  # the clock's last digits, as a random number
+                yield from self.keep_watch(rest * (1 + jitter), spent, steps)
                 self.is_settled, before = False, self.best
                 self.places = self.find_places()
                 if self.is_disturbed:

@@ -8,14 +8,13 @@ import time
 
 from ..cpulist import name_cpus
 from ..errors import say_as
-from ..hints import Runtime
 from ..job.environment import most_threads, slice_of
 from ..job.setup import resolve
 from ..libraries.pools import known_pools
-from ..policy.allotment import TUNER, Allotment
 from ..policy.counts import fair_share
 from ..policy.handoff import APPLY, OPENMP
 from ..policy.places import Placement, Places
+from ..policy.process import Tuned, TuningStopped
 from ..policy.request import Request, from_text
 from ..system import procfs
 from ..system.loads import Loads
@@ -23,6 +22,7 @@ from ..text import counted
 from ..topology.cgroups import read_quota
 from ..topology.detect import read_machine
 from ..topology.root import LiveRoot
+from .host import TunedHost
 from .lockstep import Lockstep
 from .ranks import waits_for_other_ranks
 from .search import Search
@@ -33,7 +33,7 @@ DECIDING = ("torch", "openmp", "lightgbm", "xgboost")
 
 
 class Tuner:
-    def __init__(self, runtime: Runtime, is_for_watch: bool) -> None:
+    def __init__(self, runtime: TunedHost, is_for_watch: bool) -> None:
         self.runtime, self.is_for_watch = runtime, is_for_watch
         self.is_stopped, self.pid = True, os.getpid()
         self.told: Placement | None = None
@@ -50,15 +50,16 @@ class Tuner:
             self.cpus = slice_of(setup, setup.plan.rank).training
         self.most, self.mask = min(self.most, len(self.cpus)), procfs.mask_of(0)
         if is_for_watch:  # it starts from whatever the job has set so far
-            runtime.overrides.chosen = {}
-            runtime.overrides.note_our_sizes(known_pools())
+            runtime.overrides.forget(known_pools())
         sizes = {pool.name: pool.read() for pool in runtime.free_pools()}
         if obstacle := self.obstacle(sizes):
             self.tell(f"nothing to tune: {obstacle}")
             return
         threads = sizes.get("torch") or sizes.get("openmp") or max(sizes.values())
         self.placed = Placement(threads=max(1, threads), cpus=tuple(self.cpus))
-        self.loads, self.look_at = Loads(self.cpus), time.monotonic() + LOOK_SECONDS
+        self.loads, self.look_at = Loads(), time.monotonic() + LOOK_SECONDS
+        self.loads.look()
+        self.others_by_cpu: dict[int, float] = {}
         self.others = self.queued = 0.0
         self.alarms, self.quiet_until, self.has_just_moved = 0, 0.0, False
         self.search = (Lockstep if waits_for_other_ranks() else Search)(self.places, self.placed)
@@ -69,10 +70,10 @@ class Tuner:
         return not self.is_stopped and self.placed != self.search.best
 
     def places(self) -> Places:
-        return Places(self.machine, self.cpus, self.most, self.loads.by_cpu)
+        return Places(self.machine, self.cpus, self.most, self.others_by_cpu)
 
     def obstacle(self, sizes: dict[str, int]) -> str | None:
-        hangs, overrides = self.runtime.team_would_hang, self.runtime.overrides
+        hangs, overrides = self.runtime.state.team_would_hang, self.runtime.overrides
         if hangs or (hangs is None and procfs.is_fork()):
             return "a larger team could hang in this forked process"
         if overrides.has(*DECIDING) or (OPENMP in overrides.settings() and not self.is_for_watch):
@@ -90,7 +91,7 @@ class Tuner:
             search.after_step(seconds)
         if self.has_just_moved:  # Intel's runtime puts new workers on the mask that it first saw
             self.has_just_moved = False
-            self.runtime.set(Allotment(TUNER, cpus=self.placed.cpus))
+            self.runtime.handle(Tuned(cpus=self.placed.cpus))
         is_due = search.current != self.placed or self.runtime.overrides.has(*DECIDING)
         if is_due and not self.is_overruled():
             self.place(search.current)
@@ -103,20 +104,21 @@ class Tuner:
         """Notice what the job has set since our last move. Its own pools are then left alone."""
         runtime, free = self.runtime, self.runtime.free_pools()
         if (runtime.plan and runtime.plan.options) != (self.plan and self.plan.options):
-            self.is_stopped, runtime.tuned = True, 0  # apply() has taken over
+            self.give_up()  # apply() has taken over
         elif runtime.overrides.has(*DECIDING):
-            runtime.overrides.chosen.update({p.key: p.read() for p in free if p.name in DECIDING})
+            for pool in (pool for pool in free if pool.name in DECIDING):
+                runtime.overrides.choose(pool.key, pool.read())
             self.tell("the job has set its own thread count, so tuning has stopped")
             self.stop()
         elif procfs.mask_of(0) != self.mask:
             self.tell("the job has chosen its own CPUs, so tuning has stopped")
-            self.is_stopped, runtime.tuned = True, 0
+            self.give_up()
         return self.is_stopped
 
     def place(self, placement: Placement) -> None:
         is_moving = self.machine.can_pin and list(placement.cpus) != self.mask
         cpus = placement.cpus if is_moving else ()
-        self.runtime.set(Allotment(TUNER, placement.threads, cpus))
+        self.runtime.handle(Tuned(threads=placement.threads, cpus=cpus))
         self.placed, self.mask = placement, procfs.mask_of(0)
         self.has_just_moved |= is_moving
 
@@ -124,7 +126,11 @@ class Tuner:
         """Go back to the start. In a forked child, the fork guard has seen to all that matters."""
         if not self.is_stopped and self.pid == os.getpid():
             self.place(self.search.first)
-        self.is_stopped, self.runtime.tuned = True, 0
+        self.give_up()
+
+    def give_up(self) -> None:
+        self.is_stopped = True
+        self.runtime.handle(TuningStopped())
 
     def stop_at_best(self) -> None:
         if not self.is_stopped and self.pid == os.getpid() and not self.is_overruled():
@@ -145,14 +151,16 @@ class Tuner:
         started = time.thread_time()
         self.follow_quota()
         loads, search = self.loads, self.search
-        loads.look(self.placed.cpus)
+        loads.look()
+        self.others_by_cpu = loads.others_by_cpu(self.cpus, self.placed.cpus)
+        others = max(0, sum(self.others_by_cpu.values()))
         now = time.monotonic()
         self.look_at = now + max(LOOK_SECONDS, PAUSE_PER_COST * (time.thread_time() - started))
-        queued = loads.queued / self.placed.threads
+        queued = sum(loads.queued.values()) / self.placed.threads
         if not search.has_chosen or (not search.is_settled and search.current != search.best):
-            self.others = max(self.others, loads.others)
+            self.others = max(self.others, others)
             return
-        has_room = self.others - loads.others > max(0.5, 0.2 * len(self.cpus))
+        has_room = self.others - others > max(0.5, 0.2 * len(self.cpus))
         is_crowded = queued > self.queued + 0.2 and self.placed.threads > 1
         if now > self.quiet_until and (
             is_crowded or (has_room and self.placed.threads < self.most)
@@ -160,9 +168,9 @@ class Tuner:
             # Alarms that follow each other closely mean that nothing helps: heed them ever less.
             self.alarms = self.alarms + 1 if now < self.quiet_until + 5 else 0
             self.quiet_until = now + min(60, 2**self.alarms) * (1 + self.pid % 7 / 14)
-            self.others, self.queued, search.is_disturbed = loads.others, queued, True
+            self.others, self.queued, search.is_disturbed = others, queued, True
         else:
-            self.others, self.queued = max(self.others, loads.others), min(self.queued, queued)
+            self.others, self.queued = max(self.others, others), min(self.queued, queued)
 
     def pause(self) -> None:
         """Between passes, and if the loop ends first, the job runs on the best so far."""

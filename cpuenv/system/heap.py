@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 
-from ..hints import Callable
+from ..hints import Any, Callable
 from ..policy.allocator import ADDED, GLIBC_SETTINGS, OLD_VARIABLES, entries
 from . import mallopt, procfs
 
@@ -15,6 +15,10 @@ from . import mallopt, procfs
 BUSY_GROWTH, IDLE_GROWTH = 64 << 20, 16 << 20
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 1.0
 LOWERED: list[str] = []
+ARENA_BYTES, ANCHOR_BYTES, LARGE_BLOCK_BYTES = 64 << 20, 16, 128 << 10
+ANCHORS: dict[int, int] = {}
+JOB_HAS_SET: list[str] = []  # a name, once the job may have called mallopt itself
+LIBC: list[Any] = []
 
 
 def keeps_freed_memory() -> bool:
@@ -36,6 +40,44 @@ def keep_all() -> None:
     LOWERED.clear()
 
 
+def anchor_this_thread() -> int:
+    """Keep a small block in the calling thread's arena, by which to reach that. Return its key."""
+    block = libc().malloc(ANCHOR_BYTES)
+    if ANCHORS.setdefault(block // ARENA_BYTES, block) != block:
+        libc().free(block)
+    return int(block // ARENA_BYTES)
+
+
+def shrink_arenas(arenas: list[int]) -> None:
+    """Give back the free top of threads' arenas, which `malloc_trim` never does.
+
+    Only freeing a large block in an arena does that, and only above the trim threshold.
+    """
+    if not (arenas and keeps_freed_memory()) or JOB_HAS_SET:  # its threshold could not be restored
+        return
+    mallopt.set_parameters(["trim_threshold"], {"trim_threshold": LARGE_BLOCK_BYTES})
+    try:
+        for arena in arenas:
+            if block := ANCHORS.pop(arena, None):  # which keeps it from another thread
+                large = libc().realloc(block, LARGE_BLOCK_BYTES) or block
+                ANCHORS[arena] = libc().realloc(large, ANCHOR_BYTES)
+    finally:
+        values = {"trim_threshold": IDLE_GROWTH} if LOWERED else GLIBC_SETTINGS
+        mallopt.set_parameters(["trim_threshold"], values)
+
+
+def libc() -> Any:
+    if not LIBC:
+        import ctypes
+
+        loaded, block, size = ctypes.PyDLL(None), ctypes.c_void_p, ctypes.c_size_t
+        loaded.malloc.restype = loaded.realloc.restype = block
+        loaded.malloc.argtypes, loaded.realloc.argtypes = [size], [block, size]
+        loaded.free.argtypes = [block]
+        LIBC.append(loaded)
+    return LIBC[0]
+
+
 def resident_bytes() -> int:
     pages = procfs.read("self", "statm").split()
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGESIZE") if pages else 0
@@ -50,6 +92,7 @@ class Trimmer:
         if keeps_freed_memory():
             import ctypes
 
+            shrink_arenas(list(ANCHORS))
             ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(IDLE_GROWTH // 2))
         self.size, self.trimmed = resident_bytes(), procfs.now()
 

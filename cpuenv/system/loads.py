@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import time
 
+from ..hints import TYPE_CHECKING
 from . import procfs
+from .schedstat import ThreadTimes
+
+if TYPE_CHECKING:
+    Ticks = tuple[int, int, int, int]
 
 
-def read_cpus() -> dict[int, tuple[int, int, int, int]]:
+def read_cpus() -> dict[int, Ticks]:
     """Return each CPU's ticks: all, idle, in the kernel, and in interrupts."""
     ticks = {}
     for name, *fields in map(bytes.split, filter(None, procfs.read(".", "stat").splitlines())):
@@ -19,32 +23,42 @@ def read_cpus() -> dict[int, tuple[int, int, int, int]]:
     return ticks
 
 
-def queued_seconds() -> dict[int, float]:
-    rows = (
-        (tid, procfs.read(f"self/task/{tid}", "schedstat").split()) for tid in procfs.thread_ids()
-    )
-    return {tid: int(row[1]) / 1e9 for tid, row in rows if row and row != [b"0"] * 3}
-
-
 class Loads:
     """Each `look` gives the averages since the one before, in CPUs."""
 
-    def __init__(self, cpus: list[int]) -> None:
-        self.cpus, self.last = cpus, self.read()
-        self.by_cpu: dict[int, float] = {}
-        self.others = self.queued = 0.0
+    def __init__(self) -> None:
+        self.times = ThreadTimes()
+        self.last: tuple[float, dict[int, tuple[float, float]], dict[int, Ticks]] | None = None
+        self.seconds = self.own = self.cpu_seconds = 0.0
+        self.running: dict[int, float] = {}  # by thread of this process
+        self.queued: dict[int, float] = {}
+        self.busy: dict[int, float] = {}  # by CPU, with anyone's work
 
-    @staticmethod
-    def read() -> tuple[float, float, dict[int, float], dict[int, float]]:
-        idle = {cpu: ticks[1] * procfs.TICK for cpu, ticks in read_cpus().items()}
-        return time.monotonic(), sum(os.times()[:2]), idle, queued_seconds()
+    def look(self) -> bool:
+        """Return whether there was one before."""
+        last, self.last = self.last, (procfs.now(), self.times.read(), read_cpus())
+        earlier_cpu_seconds, self.cpu_seconds = self.cpu_seconds, time.process_time()
+        if last is None:
+            return False
+        (then, old_times, old_ticks), (now, times, ticks) = last, self.last
+        self.seconds = seconds = max(now - then, 1e-9)
+        self.own = (
+            self.cpu_seconds - earlier_cpu_seconds
+        ) / seconds  # with threads that came or went
+        threads = times.keys() & old_times.keys()
+        self.running = {t: (times[t][0] - old_times[t][0]) / seconds for t in threads}
+        self.queued = {t: (times[t][1] - old_times[t][1]) / seconds for t in threads}
+        self.busy = {
+            cpu: busy_share(old_ticks[cpu], ticks[cpu]) for cpu in ticks if cpu in old_ticks
+        }
+        return True
 
-    def look(self, own_cpus: tuple[int, ...]) -> None:
-        (then, used, idle, queued), self.last = self.last, self.read()
-        seconds, own = self.last[0] - then, self.last[1] - used
-        known = (cpu for cpu in self.cpus if cpu in idle and cpu in self.last[2])
-        self.by_cpu = {cpu: 1 - (self.last[2][cpu] - idle[cpu]) / seconds for cpu in known}
-        for cpu in self.by_cpu.keys() & own_cpus:
-            self.by_cpu[cpu] -= own / seconds / len(own_cpus)
-        self.others = max(0, sum(self.by_cpu.values()))
-        self.queued = sum(now - queued.get(tid, 0) for tid, now in self.last[3].items()) / seconds
+    def others_by_cpu(self, cpus: list[int], own_cpus: tuple[int, ...]) -> dict[int, float]:
+        """What other processes took of each CPU, if ours ran evenly on `own_cpus`."""
+        own = self.own / len(own_cpus)
+        return {cpu: self.busy[cpu] - own * (cpu in own_cpus) for cpu in cpus if cpu in self.busy}
+
+
+def busy_share(before: Ticks, after: Ticks) -> float:
+    everything, idle, _, interrupts = (new - old for old, new in zip(before, after))
+    return (everything - idle - interrupts) / max(1, everything)

@@ -29,7 +29,8 @@ def set_parameters(names: list[str], values: Mapping[str, int]) -> None:
     if names:
         import ctypes
 
-        mallopt = ctypes.CDLL(None).mallopt
+        # Not by its attribute, where a patch would take this call for the job's.
+        mallopt = ctypes.CFUNCTYPE(*[ctypes.c_int] * 3)(("mallopt", ctypes.CDLL(None)))
         for name in names:
             mallopt(PARAMETERS[name], values[name])
 

@@ -44,6 +44,13 @@ def restore_masks(masks: dict[int, list[int]]) -> None:
             os.sched_setaffinity(thread, mask)
 
 
+def restore_own_masks(masks: dict[int, list[int]]) -> None:
+    """Threads that have started since take the main thread's."""
+    if masks:
+        main = masks[os.getpid()]
+        restore_masks({thread: masks.get(thread) or main for thread in procfs.thread_ids()})
+
+
 def move_memory(earlier_node: int | None, node: int | None) -> None:
     if node != earlier_node:
         from .memory import prefer_node

@@ -14,10 +14,10 @@ JOB = [sys.executable, "-W", "ignore", str(Path(__file__).with_name("fed.py"))]
 RUN = [sys.executable, "-m", "cpuenv", "run", "-q"]
 # For each loader, the counts that its script is given, and the fixed counts to compare with.
 LOADERS = {
-    "jpeg": ((0, 32), (0, 1, 2, 3, 4, 8)),
-    "latency": ((0, 32), (12, 16, 20, 24, 32)),
+    "jpeg": ((0, 32), (1, 2, 3, 4, 8)),
+    "latency": ((0, 32), (12, 16, 24, 32)),
     "tiny": ((0, 32), (0, 1, 2, 4)),
-    "cpu-model": ((0, 32), (0, 1, 2, 3, 4)),
+    "cpu-model": ((0, 32), (1, 2, 3, 4)),
     "slow-start": ((2,), (1, 2, 3, 4, 8)),
     "validation": ((4,), (1, 2, 3, 4)),
 }
@@ -47,10 +47,12 @@ def against_fixed(loader: str, seconds: float, rounds: int) -> None:
         # A script that has workers keeps one. The best of many is flattered, so it runs again.
         best = max((n for n in counts if n or not own), key=scan.__getitem__)
         of_best, of_own, chosen = [], [], []
+        after = {count: fixed(count) for count in {own, best}}
         for _ in range(rounds):
-            rates = {best: fixed(best)}
             auto, said = measure("--num-workers auto", loader, own, seconds)
-            rates[own] = rates.get(own) or fixed(own)
+            # The machine's speed drifts, so the fixed counts run on both sides.
+            before, after = after, {count: fixed(count) for count in after}
+            rates = {count: (before[count] + after[count]) / 2 for count in after}
             of_best.append(auto["whole"] / rates[best])
             of_own.append(auto["whole"] / rates[own])
             chosen.append(re.findall(r"(?:ends with|stays at) (\d+)", said)[-1])

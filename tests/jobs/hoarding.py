@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import resource
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -39,6 +40,27 @@ class Samples:
     __getitem__ = staticmethod(use_memory)
 
 
+def start_threads(stay):
+    """Each gets an arena of its own, which holds all that it frees."""
+    everyone = threading.Barrier(9)
+
+    def work():
+        blocks = [bytearray(b"x") * (1 << 20) for _ in range(55)]
+        everyone.wait()
+        del blocks
+        time.sleep(600 * stay)
+
+    if stay:
+        __import__("ctypes").CDLL("libgomp.so.1")  # as a job that has the monitor
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(8)]
+    for thread in threads:
+        thread.start()
+    everyone.wait()
+    for thread in threads:
+        thread.join(0.2 if stay else None)
+    return threads
+
+
 def start(kind, context):
     if kind == "pool":
         workers = context.Pool(WORKERS)
@@ -55,6 +77,8 @@ def start(kind, context):
 
         workers = DataLoader(Samples(), num_workers=WORKERS, persistent_workers=True)
         list(workers)
+    elif kind.endswith("threads"):
+        workers = start_threads(stay=kind == "idle-threads")
     else:
         workers = context.Semaphore(0)
         for _ in range(WORKERS):

@@ -143,5 +143,46 @@ def calls_a_pool_wrongly():
                 print(error)
 
 
+def count_children_that_fail(work):
+    """Each is forked from a process that has the monitor."""
+    __import__("ctypes").CDLL("libgomp.so.1")
+    for _ in range(40):
+        os.fork() or os._exit(work())
+    print(sum(os.wait()[1] != 0 for _ in range(40)))
+
+
+def children_that_wait_for_their_own_signal():
+    def wait():
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        return signal.sigwait([signal.SIGTERM]) != signal.SIGTERM
+
+    count_children_that_fail(wait)
+
+
+def children_that_need_a_single_thread():
+    clone_thread = 0x10000  # to unshare it does nothing, but needs one thread, and no privilege
+    count_children_that_fail(lambda: __import__("ctypes").CDLL(None).unshare(clone_thread))
+
+
+def a_thread_that_forks_and_returns():
+    import threading
+
+    __import__("ctypes").CDLL("libgomp.so.1")
+    thread = threading.Thread(target=lambda: os.fork() and print(os.wait()[1]))
+    thread.start()
+    thread.join()
+
+
+def dumps_its_stacks():
+    import threading
+    import time
+
+    __import__("ctypes").CDLL("libgomp.so.1")
+    time.sleep(0.1)
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    print([(names[key], frame.f_code.co_name) for key, frame in sys._current_frames().items()])
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

@@ -9,8 +9,8 @@ import sys
 
 FOLDER = os.path.dirname(__file__)
 # In the order of their imports. Loading them by path saves the time of a search.
-MODULES = "hints errors policy.handoff policy.kmp policy.allotment policy.sharing"
-MODULES += " libraries.patching runtime.imports runtime.overrides runtime.runtime runtime.boot"
+MODULES = "hints errors policy.handoff policy.kmp policy.state policy.sharing"
+MODULES += " libraries.patching runtime.overrides runtime.imports runtime.runtime runtime.boot"
 
 
 def place_this_process():
