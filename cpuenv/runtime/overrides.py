@@ -74,7 +74,7 @@ class Overrides:
 
         if "numba" in sys.modules:  # it raises at its next compile if one of its variables changes
             changes = {n: value for n, value in changes.items() if not n.startswith("NUMBA_")}
-        earlier = self.chosen, self.has_news, self.is_restoring
+        earlier = dict(self.chosen), self.has_news, self.is_restoring
         undo = change(os.environ, changes)
         self.chosen, self.has_news, self.is_restoring = earlier
         return undo
