@@ -14,7 +14,14 @@ from cpuenv.libraries.patching import PACKAGES, library_class
 pytestmark = needs_two_cpus
 TWO = ["--cpus", f"{MASK[0]},{MASK[-1]}"]
 RUN = [CPUENV, "run", "-q", *TWO]
-PATCHED = [p for p in PACKAGES if any(m.split(".")[0] == p for m in library_class(p).by_module)]
+PATCHED = [
+    package
+    for package in PACKAGES
+    if any(
+        name.split(".")[0] == package and methods
+        for name, methods in library_class(package).by_module.items()
+    )
+]
 STANDARD = [package for package in PATCHED if package in sys.stdlib_module_names]
 NOT_INSTALLED = ["loky", "lightning_fabric"]  # the first has a copy in joblib
 

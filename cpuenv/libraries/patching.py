@@ -42,7 +42,7 @@ PACKAGES = {
     "ray": "schedulers.Ray",
     "sklearn": "native.OpenMP",
     "subprocess": "standard.Subprocess",
-    "threading": "standard.Threading",
+    "threading": "patching.Threading",
     "torch": "torch.Torch",
     "xgboost": "boosting.XGBoost",
 }
@@ -136,3 +136,32 @@ def around(owner: "Any", name: str) -> "Callable[[Callable[..., Patch | None]], 
         replace(owner, name, hidden_from_warnings(wrapper))
 
     return install
+
+
+class Threading:
+    """Has each thread give back what its arena of glibc's keeps.
+
+    It stands in for a `Library`, whose module the hook cannot afford: many Pythons load
+    `threading` as they start.
+    """
+
+    name, counts_the_mask, by_module = "threading", False, {"threading": ()}
+
+    def __init__(self, runtime: object) -> None:
+        pass
+
+    def problems(self, package: str, purposes: "set[str]") -> "list[str]":
+        return []
+
+    def patch(self, name: str, module: "Any", purposes: "set[str]") -> None:
+        def run(thread: object) -> "Patch":
+            from ..system import heap
+
+            if heap.keeps_freed_memory():
+                arena = heap.anchor_this_thread()
+                yield None
+                heap.shrink_arenas([arena])
+
+        if RUNNING in purposes:
+            with tolerate(Exception, "cannot patch this version of threading"):
+                around(module.Thread, "_bootstrap_inner")(run)

@@ -58,20 +58,3 @@ class Ctypes(Library):
                 from ..system.heap import JOB_HAS_SET
 
                 JOB_HAS_SET.append(name)
-
-
-class Threading(Library):
-    """Each thread has an arena of glibc's, which keeps what the thread has freed."""
-
-    name = "threading"
-
-    @patches("threading", needs="Thread._bootstrap_inner")
-    def give_memory_back(self, module: Any) -> None:
-        @around(module.Thread, "_bootstrap_inner")
-        def run(thread: Any) -> Patch:
-            from ..system import heap
-
-            if heap.keeps_freed_memory():
-                arena = heap.anchor_this_thread()
-                yield None
-                heap.shrink_arenas([arena])

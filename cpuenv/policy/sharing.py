@@ -2,8 +2,6 @@
 
 A thread count can change a task's result. So a share depends only on the order of the program's
 own calls, never on how busy the pool happens to be.
-
-Part of the start-up hook: see runtime/boot.py for why it imports so little.
 """
 
 from _thread import get_ident

@@ -11,10 +11,11 @@ import sys
 
 from ..errors import tolerate
 from ..hints import Any, Callable
-from ..libraries import catalog, openmp  # noqa: F401 (catalog: loaded here, not in each child)
+from ..libraries import openmp
 from ..policy import kmp
 from ..policy.process import Forked
 from ..system import procfs
+from . import writing  # noqa: F401 (loaded once here, and not in each child)
 from .runtime import Runtime
 
 

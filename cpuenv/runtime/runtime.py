@@ -1,4 +1,4 @@
-"""The one object that holds a process's state, and writes its variables, its mask and its pools.
+"""The one object that holds a process's state, and through which its events pass.
 
 Part of the start-up hook: see boot.py for why it imports so little at first.
 """
@@ -11,14 +11,13 @@ from ..errors import tolerate, warn
 from ..hints import TYPE_CHECKING, Any, Callable, Changes, Patch
 from ..policy import kmp
 from ..policy.handoff import Handoff, read_handoff
-from ..policy.sharing import share
 from ..policy.state import RANK, ProcessState
 from .imports import Imports
 from .overrides import Overrides
 
 if TYPE_CHECKING:
     from ..libraries.library import Library, Pool
-    from ..policy.process import ChildRole, Event, Settings
+    from ..policy.process import ChildRole, Event
     from ..steps.counter import Counter
     from .monitor import Monitor
 
@@ -62,6 +61,8 @@ class Runtime:
 
     def share(self, workers: int, tasks: "int | None" = None) -> int:
         """Each task's part of the budget. After `export 4`, four workers are the four trainers."""
+        from ..policy.sharing import share
+
         plan, budget = self._state.plan, self.budget
         total = plan.total if plan and budget == plan.threads else budget
         return min(budget, share(total, workers, tasks))
@@ -81,85 +82,25 @@ class Runtime:
         """
         from ..libraries.catalog import VARIABLES
         from ..policy.process import Context
+        from .writing import Writing
 
         with self.lock:
-            earlier, chosen = self._state, dict(self.overrides.chosen)
+            earlier = self._state
             state, settings = event.decide(earlier, Context(environ=os.environ, known=VARIABLES))
-            pools = self._pools_in_reach(settings.reach, tell) if settings.threads else []
+            writing = Writing(settings, self.overrides, tell)
+            if settings.threads:
+                writing.find_pools(self.free_pools)
             self._state = state
-            variables = self.overrides.write(self._variables(settings))
-            masks = self._pin(list(settings.cpus), tell) if settings.cpus else {}
-            sizes = self._resize(pools, settings, tell) if pools else []
+            writing.write(state)
 
         def undo(only_this_thread: bool = False) -> None:
-            """OpenMP's count belongs to the thread that set it, so that part may come first."""
-            from ..system.masks import restore_own_masks
-
             with self.lock:
+                writing.undo(only_this_thread)
                 if not only_this_thread:
-                    self.overrides.write(variables)
-                    self.overrides.chosen = chosen
                     restored = {n: getattr(earlier, n) for n in ("plan", "has_asked", "why")}
                     self._state = self._state.changed(**restored)
-                    restore_own_masks(masks)
-                for pool, size in sizes:
-                    if pool.uses_openmp or not only_this_thread:
-                        pool.write(size)
-                self.overrides.note_our_sizes(pool for pool, _ in sizes)
 
         return undo
-
-    def _variables(self, settings: "Settings") -> "Changes":
-        changes = dict(settings.variables)
-        if settings.follows:
-            changes.update(
-                self.overrides.changes_for(os.environ, settings.children, settings.more_counts)
-            )
-        if settings.unbinds and self.plan and kmp.binds_for_us(os.environ, self.plan.binding):
-            changes[kmp.VARIABLE] = kmp.OFF
-        return changes
-
-    def _pin(self, cpus: "list[int]", tell: "Callable[[str], None]") -> "dict[int, list[int]]":
-        """Return the masks that the threads had."""
-        from ..system import masks, procfs
-
-        before = {thread: procfs.mask_of(thread) for thread in procfs.thread_ids()}
-        if hasattr(os, "sched_setaffinity") and (trouble := masks.pin_self(cpus)):
-            tell(trouble)
-            self.overrides.write({kmp.VARIABLE: kmp.OFF})  # or it would bind outside the plan
-        return before
-
-    def _resize(
-        self, pools: "list[Pool]", settings: "Settings", tell: "Callable[[str], None]"
-    ) -> "list[tuple[Pool, int]]":
-        """Return the pools that took their size, each with the one that it had."""
-        from ..libraries.pools import resize
-        from ..policy.process import EVERY
-        from ..system.procfs import is_fork
-
-        may_grow = settings.reach != EVERY or not is_fork()
-
-        def size_of(pool: "Pool", size: int) -> int:
-            if pool.uses_openmp and self._state.team_would_hang:
-                return 1
-            return settings.threads if may_grow else min(settings.threads, size)
-
-        sizes = resize(pools, size_of, tell)
-        self.overrides.note_our_sizes(pool for pool, _ in sizes)
-        return sizes
-
-    def _pools_in_reach(self, reach: str, tell: "Callable[[str], None]") -> "list[Pool]":
-        from ..libraries.library import SHARED
-        from ..libraries.pools import find_pools, known_pools
-        from ..policy.process import EVERY, OPENMP_POOLS, UNSHARED
-
-        if reach == EVERY:
-            self.overrides.chosen = {}
-            return find_pools(tell)
-        free = self.free_pools()
-        if reach == OPENMP_POOLS:
-            return [pool for pool in known_pools() if pool.uses_openmp]
-        return [pool for pool in free if not (reach == UNSHARED and pool.scope == SHARED)]
 
     def free_pools(self) -> "list[Pool]":
         """The loaded pools that the job has not sized itself."""
@@ -174,9 +115,10 @@ class Runtime:
         """The changes for a new process that is to start with that share."""
         from ..libraries.catalog import VARIABLES
         from ..policy.process import share_settings
+        from .writing import variables_for
 
-        plan = self.plan
-        return self._variables(share_settings(plan, threads, VARIABLES.growing)) if plan else {}
+        settings = self.plan and share_settings(self.plan, threads, VARIABLES.growing)
+        return variables_for(settings, self._state, self.overrides) if settings else {}
 
     def take_role(self, role: "ChildRole") -> None:
         """A spawned child is told twice: before it imports the main module, and as it starts."""

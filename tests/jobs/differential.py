@@ -1,16 +1,16 @@
 """Run small seeded programs with stock torch, and under --num-workers while the count changes.
 
-Usage: FIRST_SEED PROGRAMS [SECONDS]. Prints what was covered, or fails with the seed that differs.
+Usage: FIRST_SEED PROGRAMS [SECONDS]. Prints what was covered, and fails if any seed differs.
 """
 
 import collections
-import contextlib
 import gc
 import itertools
 import json
 import random
 import sys
 import time
+import traceback
 import warnings
 
 import numpy
@@ -173,8 +173,15 @@ class Program:
             self.force(self, iterator)
         return True
 
+    def begin(self, loader):
+        try:
+            return iter(loader)
+        except LookupError as error:  # from a sampler that is read ahead
+            self.seen.append(("in iter", str(error)))
+            return iter(())
+
     def loop(self, loader, most=999, inside=lambda: None):
-        iterator = iter(loader)
+        iterator = self.begin(loader)
         for _ in range(most):
             if not self.step(iterator, loader):
                 break
@@ -193,7 +200,7 @@ class Program:
         if way == "nest":
             self.loop(first, 4, lambda: self.loop(second, 2))
         elif way == "zip":
-            pairs = [(iter(each), each) for each in (first, second)]
+            pairs = [(self.begin(each), each) for each in (first, second)]
             while all(self.step(*pair) for pair in pairs):
                 pass
         else:
@@ -277,14 +284,17 @@ def main(first, programs, seconds=float("inf")):
     trial.MOST_BATCHES = 3  # these epochs are short
     gc.freeze()
     deadline = time.monotonic() + seconds
-    for seed in range(first, first + programs):
-        if time.monotonic() < deadline:
-            with contextlib.ExitStack() as stack:
-                stack.push(
-                    lambda kind, *_, seed=seed: kind and print("seed", seed, file=sys.stderr)
-                )
-                compare(seed)
+    differing = []
+    for seed in itertools.takewhile(
+        lambda _: time.monotonic() < deadline, range(first, first + programs)
+    ):
+        try:
+            compare(seed)
+        except Exception:
+            differing.append(seed)
+            print(f"seed {seed}: {traceback.format_exc()}", file=sys.stderr)
     print(json.dumps(COVERED))
+    sys.exit(f"these seeds differ: {differing}" if differing else 0)
 
 
 main(*map(int, sys.argv[1:]))

@@ -9,7 +9,7 @@ import sys
 
 FOLDER = os.path.dirname(__file__)
 # In the order of their imports. Loading them by path saves the time of a search.
-MODULES = "hints errors policy.handoff policy.kmp policy.state policy.sharing"
+MODULES = "hints errors policy.handoff policy.kmp policy.state"
 MODULES += " libraries.patching runtime.overrides runtime.imports runtime.runtime runtime.boot"
 
 
