@@ -58,7 +58,6 @@ def test_generated_programs_get_what_torch_gives():
         (2, "reused_list"),
         (2, "numpy_generator"),
         ("auto", "numpy_generator"),
-        ("auto", "own_worker_killed"),
         ("auto", "timed_out"),
         (2, "on_a_stand_in_device 0"),
         (0, "on_a_stand_in_device 0"),
@@ -179,6 +178,10 @@ def test_the_trainer_goes_on_without_an_added_worker(case, name):
     done = case(2, f"worker_gets {name}")
     assert done.seen == list(range(400))
     assert "stays at 0 workers" in done.said
+
+
+def test_the_death_of_one_of_the_scripts_own_workers_raises_as_in_torch(case):
+    assert case("auto", "own_worker_killed").seen is True
 
 
 def test_added_workers_end_when_the_trainer_dies(case, tmp_path):

@@ -81,7 +81,7 @@ class Ray(Library):
 
     @patches(
         "ray._private.utils",
-        needs="set_num_threads_env_vars_if_unset|set_omp_num_threads_if_unset ray.WORKER_MODE",
+        needs="set_num_threads_env_vars_if_unset|set_omp_num_threads_if_unset ray .WORKER_MODE",
     )
     def size_tasks(self, module: Any) -> None:
         names = "set_num_threads_env_vars_if_unset", "set_omp_num_threads_if_unset"

@@ -42,7 +42,10 @@ class Supply:
         """Give the workers their tasks in turn, as torch does."""
         workers = self.pool.usable()
         # While a lower count is on trial, each task keeps its worker, but fewer run at once.
-        busy = min(len(workers), self.count.wanted or len(workers))
+        # Not for persistent workers, whose state shows even the tasks that a `break` leaves over.
+        busy = len(workers)
+        if self.count.wanted and not self.count.persists:
+            busy = min(busy, self.count.wanted)
         for task in indices.up_to(self.count.prefetch * busy):
             if not self.is_with_a_worker(task):
                 self.order(task, workers[task.position % len(workers)])
@@ -74,8 +77,8 @@ class Supply:
     def fetch_again(self, task: Task, trouble: str) -> Reply:
         """An added worker has given no batch. If the script's way fails too, that is the job's."""
         task.request, began = None, time.perf_counter()
-        if scripts := self.count.scripts:
-            self.order(task, self.pool.workers[task.position % scripts])
+        if own := self.pool.workers[: self.count.scripts]:
+            self.order(task, own[task.position % len(own)])
         reply = self.fetch(task)
         seconds = time.perf_counter() - began
         if trouble == STALLS and 3 * seconds > self.count.patience(is_starting=False):

@@ -380,7 +380,8 @@ def worker_gets(name):
 
 def own_worker_killed():
     try:
-        rows(DataLoader(Slow(), 4, num_workers=2), lambda _: children()[0].kill())
+        loader = DataLoader(Slow(), 4, num_workers=2)
+        rows(loader, lambda batch: batch[0] == 0 and children()[0].kill())
     except RuntimeError as error:
         return "DataLoader worker (pid" in str(error)
 
