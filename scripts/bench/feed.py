@@ -35,26 +35,26 @@ def spread(ratios: list[float]) -> str:
 
 
 def against_fixed(loader: str, seconds: float, rounds: int) -> None:
-    """A fixed count is timed without its first start, and `auto` with its start and its search."""
+    """`auto` and the script's own count are timed whole, and the best count without its start."""
 
-    def fixed(count: int, share: float = FIXED_SHARE) -> float:
+    def steady(count: int, share: float = FIXED_SHARE) -> float:
         return measure("", loader, count, seconds * share)[0]["late"]
 
+    def whole(count: int) -> float:
+        return measure("", loader, count, seconds)[0]["whole"] if count else steady(0)
+
     scripts, counts = LOADERS[loader]
-    scan = {count: fixed(count, FIXED_SHARE / 2) for count in counts}
+    scan = {count: steady(count, FIXED_SHARE / 2) for count in counts}
     print(f"{loader}, steps/s:", ", ".join(f"{n}: {rate:.1f}" for n, rate in scan.items()))
     for own in scripts:
         # A script that has workers keeps one. The best of many is flattered, so it runs again.
         best = max((n for n in counts if n or not own), key=scan.__getitem__)
         of_best, of_own, chosen = [], [], []
-        after = {count: fixed(count) for count in {own, best}}
         for _ in range(rounds):
+            best_rate = steady(best)
             auto, said = measure("--num-workers auto", loader, own, seconds)
-            # The machine's speed drifts, so the fixed counts run on both sides.
-            before, after = after, {count: fixed(count) for count in after}
-            rates = {count: (before[count] + after[count]) / 2 for count in after}
-            of_best.append(auto["whole"] / rates[best])
-            of_own.append(auto["whole"] / rates[own])
+            of_best.append(auto["whole"] / best_rate)
+            of_own.append(auto["whole"] / whole(own))
             chosen.append(re.findall(r"(?:ends with|stays at) (\d+)", said)[-1])
         print(
             f"  from {own}: {spread(of_best)} of the best count, {best};"
