@@ -46,14 +46,14 @@ bench-real: $(VENV)/.bench
 	$(BIN)/python scripts/bench/real.py build/real.jsonl $(PART)
 	$(BIN)/python scripts/bench/report.py build/real.jsonl $(if $(PART),,docs)
 
-bench-feed: $(VENV)/.bench
-	$(BIN)/python scripts/bench/feed.py $(PART)
+bench-feed bench-doctor: bench-%: $(VENV)/.bench
+	$(BIN)/python scripts/bench/$*.py $(PART)
 
 bench-startup bench-tune: bench-%: $(VENV)/.dev
 	$(BIN)/python scripts/bench/$*.py
 
-bench-auto bench-doctor: bench-%: $(VENV)/.frameworks
-	$(BIN)/python scripts/bench/$*.py $(PART)
+bench-auto: $(VENV)/.frameworks
+	$(BIN)/python scripts/bench/auto.py $(PART)
 
 bench-replay: $(VENV)/.dev
 	$(BIN)/python scripts/bench/replay.py "$(or $(TABLES),$(error name a CSV file: TABLES=FILE))"

@@ -5,11 +5,15 @@ import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support import CPUENV, assert_refused, cpuenv, is_running, run, wait_until
 
-from cpuenv.tune.comparison import changed_words
+from cpuenv.cli.comparison_table import verdict
+from cpuenv.job.setup import resolve
+from cpuenv.tune.comparison import Comparison, Side, changed_words
+from cpuenv.tune.search import Trial
 
 WITH = '[ -n "$OMP_NUM_THREADS" ]'
 STEPS = """
@@ -67,6 +71,7 @@ def test_without_is_the_users_own_environment(tmp_path):
     [
         ("echo oops; exit 3", [], "without cpuenv, the command ended with status 3"),
         (f"! {WITH}", [], "with cpuenv, the command ended with status 1"),
+        ("mkdir ../$(basename $PWD)-once", [], "it may not be repeatable"),
         ("sleep 600 & echo $! > pid; wait", ["--budget", "2"], "--budget 2 is too small"),
     ],
 )
@@ -113,3 +118,37 @@ def test_tune_has_a_row_for_it():
     script = f"{WITH} && echo rate 4 || echo rate 2"
     table = cpuenv("tune", "--metric", r"rate (\d)", "sh", "-c", script).stdout
     assert [line.split()[1] for line in table.splitlines() if "without cpuenv" in line] == ["0.50x"]
+
+
+def test_memory_that_forks_share_counts_once():
+    code = "import os, time; x = b'x' * (200 << 20); os.fork(); os.fork(); time.sleep(1)"
+    done = cpuenv("compare", "--json", "--budget", "10", sys.executable, "-c", code, status=None)
+    assert all(150 << 20 < n < 300 << 20 for n in json.loads(done.stdout)["peak_bytes"].values())
+
+
+def test_each_run_reads_the_file_on_stdin_and_a_pipe_gets_a_warning(tmp_path):
+    (tmp_path / "in").write_text("skipped\nwanted\n")
+    compare = "cpuenv compare --budget 3 sh -c 'cat >> seen'"
+    done = run("sh", "-c", f"(read x; {compare} >&2; cat) < in", cwd=tmp_path)
+    seen = (tmp_path / "seen").read_text().split()
+    assert (set(seen), len(seen) > 1, done.stdout) == ({"wanted"}, True, "wanted\n")
+    assert "use < FILE" in run("sh", "-c", f"cat in | {compare}", cwd=tmp_path, status=None).stderr
+
+
+@pytest.mark.parametrize(
+    ("basis", "megabytes", "output", "words"),
+    [
+        ("wall time", 250, "1", "Keep it: a whole run is 2.00 times as fast"),
+        ("step rate", 250, "1", "Keep it: the step rate, which leaves out the start"),
+        ("wall time", 580, "1", "; but it takes 337 MB more memory."),
+        ("wall time", 250, "2", "; but its output differs, as it can with --num-workers auto"),
+    ],
+)
+def test_the_verdict_says_what_was_measured_and_what_it_costs(basis, megabytes, output, words):
+    def side(score, megabytes, output):
+        trials = [Trial(1, score, peak_bytes=megabytes * 10**6, stdout=output)] * 4
+        return Side("", None, trials=trials, scores=[score] * 4)
+
+    sides = side(1, 243, "1"), side(2, megabytes, output)
+    comparison = Comparison(*sides, SimpleNamespace(basis=basis))
+    assert words in verdict(comparison, resolve({"num_workers": "auto"}))

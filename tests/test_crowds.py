@@ -107,7 +107,7 @@ def test_check_names_the_flags_and_keeps_its_status():
     said = " ".join(run(*TWO, CPUENV, "check", *JOB, "for_a_while").stdout.split())
     assert "queued for CPUs" in said
     assert "--trainers 2 --claim" in said
-    assert said.endswith("The plan held.")
+    assert "The plan held." in said
 
 
 def test_a_libgomp_that_hardly_spins_gets_no_complaint():

@@ -1,10 +1,13 @@
 """The rules, on windows that two cores cannot produce."""
 
+from dataclasses import replace
+
 import pytest
 
-from cpuenv.cli.diagnosis import draw_job
+from cpuenv.cli.diagnosis import draw_findings, draw_job
+from cpuenv.doctor.crowds import crowd_remarks
 from cpuenv.doctor.diagnose import diagnose
-from cpuenv.doctor.samples import Cpu, Process, Thread, Throttling, Window
+from cpuenv.doctor.samples import Cpu, Inside, Loader, Process, Stall, Thread, Throttling, Window
 
 ALL = tuple(range(32))
 SET = {"OMP_NUM_THREADS": "31"}
@@ -96,3 +99,87 @@ def test_the_drawing_fits_80_columns(count):
         max(len(line.replace("\x1b[1m", "").replace("\x1b[0m", "")) for line in draw_job(seen, []))
         <= 80
     )
+
+
+def trainer(**facts):
+    usual = {"steps": 100, "seconds": 10, "age": 12, "start_up": 2, "pools": {"torch": 32}}
+    return {1: Inside(1, cpus=list(ALL), **{**usual, **facts})}
+
+
+@pytest.mark.parametrize(
+    ("leader", "others", "facts", "expected"),
+    [
+        (0.1, team(32, ALL, running=0.9)[1:], {}, ["idle-spin"]),
+        (0.1, team(32, ALL, running=0.1)[1:], {}, []),
+        (0.95, team(32, ALL, running=1.0)[1:], {}, []),
+        (0.1, team(32, ALL, running=0.9)[1:], {"python_threads": [2]}, []),
+        (0.1, team(32, ALL, running=0.9, name="tokio")[1:], {}, []),
+    ],
+    ids=["spinning", "sleeping", "working", "led by another thread", "another library's"],
+)
+def test_threads_that_spin_while_their_leader_sleeps(leader, others, facts, expected):
+    threads = [Thread(1, 1, ALL, running=leader), *others]
+    assert codes(window(threads, busy(ALL), inside=trainer(**facts))) == expected
+
+
+def test_findings_come_largest_first_with_their_time():
+    loader = Loader("t.py:9", "Images", batches=100, waiting=2.0)
+    seen = window([], {}, inside=trainer(gc=4.0, data=2.0, waiting=2.0, loader_times=[loader]))
+    titles = [line for line in draw_findings(diagnose(seen), seen.span, "") if "at stake" in line]
+    assert [line.partition("up to ")[2][:10] for line in titles] == ["4.0 s, 40%", "2.0 s, 20%"]
+
+
+@pytest.mark.parametrize(
+    ("loader", "options", "fix", "advice"),
+    [
+        ({"suits_auto": True}, None, "num_workers=9)", "--num-workers auto"),
+        ({"suits_auto": True}, {"num_workers": "auto"}, "cpuenv check", "already looks"),
+        ({"suits_auto": True, "workers": 2}, {"num_workers": "2"}, "--num-workers 20", "seeds"),
+        ({"obstacle": "it holds a file"}, None, "num_workers=9)", "holds a file"),
+        ({"is_stream": True, "shards": 4}, None, "num_workers=4)", "order changes"),
+        ({"is_stream": True, "shards": 2, "workers": 2}, None, "cpuenv check", "2 shards"),
+        ({"is_stream": True, "divides_itself": True}, None, "num_workers=9)", "order changes"),
+        ({"is_stream": True, "workers": 1}, None, "get_worker_info()", "every item"),
+    ],
+)
+def test_a_slow_loaders_fix_suits_it(loader, options, fix, advice):
+    times = [Loader(batches=100, waiting=9.0, **loader)]
+    seen = window([], {}, {"options": options}, inside=trainer(waiting=9.0, loader_times=times))
+    [finding] = diagnose(seen)
+    assert fix in finding.fix
+    assert advice in finding.advice
+    assert ("auto" in finding.advice) == ("auto" in advice)
+
+
+@pytest.mark.parametrize(
+    ("name", "stall", "is_hung"),
+    [
+        ("pt_data_worker", Stall(2, "deadlock", is_awaited=True), True),
+        ("pt_data_worker", Stall(5, "lock", is_awaited=True), False),
+        ("pt_data_worker", Stall(11, "lock", is_awaited=True), True),
+        ("pt_data_worker", Stall(60, "other", is_awaited=True), False),
+        ("pt_data_worker", Stall(121, "other", is_awaited=True), True),
+        ("python", Stall(999, "lock", is_awaited=True), False),  # a pool's idle worker
+        ("python", Stall(2, "deadlock"), False),
+        ("python", Stall(2, "deadlock", is_awaited=True), True),
+    ],
+)
+def test_which_stall_is_a_hang(name, stall, is_hung):
+    seen = window([], {}, {"name": name, "is_worker": True}, stalls={1: stall})
+    assert codes(seen) == ["hung"] * is_hung
+
+
+def test_a_glimpse_or_a_phase_is_no_crowd():
+    crowd = window(team(124, ALL, running=0.25, queued=0.75), busy(ALL))
+    calm = window(team(32, ALL, running=1.0), busy(ALL))
+    assert codes(replace(crowd, is_running=False)) == ["oversubscribed"]
+    assert codes(replace(crowd, is_running=False, seconds=0.4)) == []
+    assert codes(replace(crowd, parts=[crowd, calm, calm])) == []
+
+
+def test_what_is_said_of_a_crowd_can_be_followed():
+    facts = {"crowded": 0.92, "queued": 0.15, "jobs": 1}
+    [remark] = crowd_remarks(trainer(**facts, pools={"torch": 1}).values())
+    assert "15% of its wall time" in remark
+    assert "fewer threads" not in remark
+    assert "stopped spinning for 7.0 s" in crowd_remarks(trainer(**facts, slept=7).values())[1]

@@ -46,3 +46,8 @@ def test_only_show_explains_that_cpu0_is_kept():
     assert (
         "CPU0 is kept" in python("import cpuenv; print(cpuenv.plan().notes)", under=two[:3]).stdout
     )
+
+
+def test_a_run_with_nothing_surprising_prints_one_line():
+    assert len(cpuenv("run", "true").stderr.splitlines()) == 1
+    assert "allocator:" in cpuenv("show").stdout

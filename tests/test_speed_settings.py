@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from machines import cgroup1, plan_of, server
-from support import CPUENV, compile_c, cpuenv, needs, python, reports, run
+from support import CPUENV, compile_c, cpuenv, needs, python, reports, run, show
 
 from cpuenv.policy.allocator import Software, allocator_variables
 from cpuenv.policy.notes import Notes
@@ -71,7 +71,10 @@ def test_leaving_with_lets_glibc_return_memory_again():
 def test_exactly_one_allocator_is_loaded(wish, preloaded, loaded):
     done = python(LOADED, under=[CPUENV, "run", "--malloc", wish], env={"LD_PRELOAD": preloaded})
     assert done.stdout.strip() == loaded
-    assert ("allocator:" in done.stderr) == (wish != "system")
+    is_overruled = preloaded and wish != "auto"
+    assert len(done.stderr.splitlines()) == 1 + bool(is_overruled)
+    notes = show("--malloc", wish, env={"LD_PRELOAD": preloaded})["plan"]["notes"]
+    assert any("allocator:" in note for note in notes) == (wish != "system")
 
 
 @needs_allocators

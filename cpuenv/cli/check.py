@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 
 import click
 
@@ -56,9 +57,11 @@ def check(
     """
     from ..doctor.breaches import assign_roles, breaches
     from ..doctor.crowds import crowd_remarks
-    from ..doctor.tracking import track_processes
+    from ..doctor.diagnose import findings_in
+    from ..doctor.examine import examine
     from ..system.tree import require_process
     from . import process_table as drawing
+    from .diagnosis import draw_worst
 
     try:
         require_process(os.getpid(), COULD_NOT_TELL)
@@ -67,26 +70,28 @@ def check(
         if as_json:
             click.echo(json.dumps(drawing.as_json([], [str(error)], error.status)))
         raise Failure(str(error), COULD_NOT_TELL) from None
-    tracked, supervisor = track_processes(job, 2 if as_json else None, seconds, grace)
-    members, setup = assign_roles(tracked), job.setup
+    seen = examine(job, 2 if as_json else None, seconds, grace)
+    tracked, members, setup = seen.tracked, assign_roles(seen.tracked), job.setup
     cpus = len(setup.request.cpus or setup.machine.allowed) if setup else 0
     problems = breaches(members, cpus) if setup else []  # CPUENV_OFF leaves no plan to break
     doubt = ""
-    if tracked.status:
-        doubt = f"the command ended with status {tracked.status}"
+    if seen.status:
+        doubt = f"the command ended with status {seen.status}"
     elif not (tracked.reported or problems):
         doubt = "no Python process was seen, so no thread pool could be read"
     if as_json:
-        click.echo(json.dumps(drawing.as_json(members, problems, tracked.status)))
+        click.echo(json.dumps(drawing.as_json(members, problems, seen.status)))
     elif members:
         held = ["The plan held."] if setup and not doubt else []
         verdict = drawing.draw_problems(problems) if problems else held
         notes = (wrapped(text, "note: ") for text in crowd_remarks(tracked.reported.values()))
         table, reasons = drawing.draw_table(members), drawing.draw_reasons(members)
-        click.echo("\n".join(["", *table, "", *reasons, *notes, *verdict]))
+        window = replace(seen.window, run_flags=("--spawn",) * spawn + ("--claim",) * claim)
+        worst = draw_worst(findings_in(window), window)
+        click.echo("\n".join(["", *table, "", *reasons, *notes, *verdict, *worst]))
     if setup and not setup.request.adapts and read_quota(LiveRoot()) != setup.machine.quota:
         say("the CPU quota has changed, which a fixed count does not follow: --threads auto does")
     if doubt:
         say(doubt)
-    supervisor.pass_on_ctrl_c()
+    seen.supervisor.pass_on_ctrl_c()
     return COULD_NOT_TELL if doubt else BROKEN if problems else HELD

@@ -119,5 +119,8 @@ def run_comparison(comparison: Comparison, session: Session, quiet: bool) -> boo
         return False
     except CommandFailed as failed:
         show_output(failed.trial)
-        raise Failure(f"{failed.side.name}, the command {failed.trial.failure}", FAILED) from None
+        message = f"{failed.side.name}, the command {failed.trial.failure}"
+        if failed.side.is_bare and failed.side.trials:
+            message += ", although its first run worked: it may not be repeatable"
+        raise Failure(message, FAILED) from None
     return True

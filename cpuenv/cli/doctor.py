@@ -1,6 +1,5 @@
 """cpuenv doctor"""
 
-import dataclasses
 import json
 import os
 from typing import Any
@@ -12,6 +11,7 @@ from ..text import whole_number
 from .options import TAKES_A_COMMAND, Seconds, json_option
 
 JSON_VERSION = 1
+FINDING_KEYS = ("code", "evidence", "fix", "advice")
 
 
 class PidOrCommand(click.Command):
@@ -65,6 +65,7 @@ def doctor(
     from ..doctor import checkup, observe
     from ..doctor.diagnose import diagnose
     from ..doctor.fixes import one_fix_for_all
+    from ..doctor.picture import mean_shares, trainers_in
     from . import diagnosis
     from .progress import Progress
 
@@ -76,13 +77,13 @@ def doctor(
     if seconds is not None and not target:
         raise BadUsage("--seconds needs a pid or a command")
     extra: dict[str, Any]
-    job, all_in_one = None, ""
+    job, all_in_one, span = None, "", 0.0
     try:
         if not target:
             with Progress() as progress:
                 report = checkup.check_up(data, progress)
             findings, lines = report.findings, diagnosis.draw_facts(report.facts)
-            extra = {"facts": report.facts, **report.measured}
+            extra = {"facts": report.facts, "time": None, **report.measured}
         else:
             if pid is None:
                 window, remarks, job = observe.observe_command(
@@ -94,17 +95,16 @@ def doctor(
                         progress(f"watching {pid} for {seconds or 3:g} s")
                     window, remarks = observe.observe_pid(pid, seconds or 3.0)
             findings, lines = diagnose(window), diagnosis.draw_job(window, remarks)
-            all_in_one = one_fix_for_all(findings, window)
-            extra = {"seconds": round(window.seconds, 2), "notes": remarks}
+            all_in_one, span = one_fix_for_all(findings, window), window.span
+            time = mean_shares(trainers_in(window))
+            extra = {"seconds": round(window.seconds, 2), "notes": remarks, "time": time}
     except OSError as error:
         raise Failure(str(error), observe.COULD_NOT_LOOK) from None
     if as_json:
-        listed = [dataclasses.asdict(finding) for finding in findings]
-        for each in listed:
-            del each["severity"]
+        listed = [{key: getattr(each, key) for key in FINDING_KEYS} for each in findings]
         click.echo(json.dumps({"version": JSON_VERSION, "findings": listed, **extra}))
     else:
-        click.echo("\n".join(lines + diagnosis.draw_findings(findings, all_in_one)))
+        click.echo("\n".join(lines + diagnosis.draw_findings(findings, span, all_in_one)))
     if job:
-        job.pass_on_ctrl_c()
+        job.supervisor.pass_on_ctrl_c()
     return 1 if findings else observe.COULD_NOT_LOOK if job and job.status else 0

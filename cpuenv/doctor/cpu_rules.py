@@ -2,8 +2,10 @@
 
 from ..cpulist import format_list, name_cpus
 from ..text import counted, whole_number
-from .fixes import job_command, options_in_force, rerun, spawns, trainers_of
-from .samples import Finding, Inside, Window
+from .fixes import claims, job_command, options_in_force, rerun, spawns, trainers_of
+from .samples import LOADER_NAME, Finding, Inside, Window
+
+LONG_IMPORTS = 3.0  # seconds
 
 
 def outgrows_its_plan(process: Inside) -> bool:
@@ -29,11 +31,13 @@ def own_threads_fix(window: Window, room: float, demand: float) -> str:
 def neighbours_fix(window: Window, jobs: int) -> tuple[str, str]:
     ranks, options = trainers_of(window), options_in_force(window) or {}
     jobs = min(jobs, len(window.mask) // max(1, ranks))
-    if jobs > 1:
+    if jobs > 1 and not claims(window):
         inner = f"cpuenv run --trainers {ranks} --spawn -- " if spawns(window) else ""
         fix = f"cpuenv run --trainers {jobs} --claim -- {inner}{job_command(window)}"
         return fix, "Start the other jobs that way too, so that each has CPUs of its own."
-    if len(window.busy) > ranks and options.get("threads") != "auto":
+    pools = [size for each in window.inside.values() for size in each.pools.values()]
+    has_threads = max(pools) > 1 if pools else len(window.busy) > ranks
+    if has_threads and options.get("threads") != "auto":
         return rerun(
             window, threads="auto"
         ), "The machine is full. That makes do with what is left."
@@ -55,11 +59,15 @@ def throttled(window: Window) -> Finding | None:
         f" {demand:.1f} CPUs",
         own_threads_fix(window, seen.quota, demand),
         "Only a higher quota gives the job more CPU time.",
-        severity=0.5 + queued / demand / 2,
+        share=queued / demand,
     )
 
 
 def stacked(window: Window) -> Finding | None:
+    return stacked_now(window) if window.mostly(stacked_now) else None
+
+
+def stacked_now(window: Window) -> Finding | None:
     worst = None
     for mask in map(set, {thread.mask for thread in window.busy}):
         confined = [thread for thread in window.busy if mask.issuperset(thread.mask)]
@@ -79,18 +87,24 @@ def stacked(window: Window) -> Finding | None:
         f" {idle:.1f} CPUs of idle time",
         f"cpuenv pin {next(iter(window.processes))}" if window.is_running else rerun(window),
         f"For the next run, {restart}",
-        severity=0.5 + lost / 2,
+        share=lost,
     )
 
 
 def oversubscribed(window: Window) -> Finding | None:
-    cpus = len(window.mask)
-    demand = sum(thread.demand for thread in window.threads)
-    queued = sum(thread.queued for thread in window.threads)
+    return oversubscribed_now(window) if window.mostly(oversubscribed_now) else None
+
+
+def oversubscribed_now(window: Window) -> Finding | None:
+    threads, cpus = window.threads, len(window.mask)
+    if (options_in_force(window) or {}).get("num_workers") == "auto":  # it tries too many, too
+        threads = [each for each in threads if window.processes[each.pid].name != LOADER_NAME]
+    demand = sum(thread.demand for thread in threads)
+    queued = sum(thread.queued for thread in threads)
     if not cpus or demand < 0.5:
         return None
-    room = cpus + (window.idle(window.cpus.keys() - window.mask) if stacked(window) else 0)
-    steady = sum(thread.demand >= 0.5 for thread in window.threads)
+    room = cpus + (window.idle(window.cpus.keys() - window.mask) if stacked_now(window) else 0)
+    steady = sum(thread.demand >= 0.5 for thread in threads)
     waited = f"they spent {queued / demand:.0%} of that time waiting for a CPU"
     if demand >= 1.6 * room or (steady > room and demand >= 1.2 * room):
         too_many = len(window.working) > cpus
@@ -102,11 +116,10 @@ def oversubscribed(window: Window) -> Finding | None:
             f"Also run no more than {counted(cpus, 'busy process')}."
             if too_many
             else "Also remove any thread count that the program sets itself.",
-            severity=queued / demand * (0.5 if room > cpus else 1) + 0.2,
+            share=queued / demand * (0.5 if room > cpus else 1),
         )
-    others = sum(window.cpus[cpu].busy for cpu in window.mask & window.cpus.keys()) - (
-        demand - queued
-    )
+    everyones = sum(window.cpus[cpu].busy for cpu in window.mask & window.cpus.keys())
+    others = everyones - sum(thread.running for thread in window.threads)
     if queued >= 0.35 * demand and others >= 0.3 * cpus and window.busy and not throttled(window):
         jobs = max(2, round(demand / max(demand - queued, 0.05)))
         return Finding(
@@ -114,7 +127,7 @@ def oversubscribed(window: Window) -> Finding | None:
             f"other processes used {others:.1f} of the job's {counted(cpus, 'CPU')}, where it had"
             f" {demand:.1f} runnable threads; {waited}",
             *neighbours_fix(window, jobs),
-            severity=queued / demand,
+            share=queued / demand,
         )
     return None
 
@@ -130,24 +143,27 @@ def is_serial(window: Window) -> bool:
 
 
 def serial(window: Window) -> Finding | None:
-    if any(process.holds_gpu for process in window.processes.values()):
+    may_be_imports = not (window.is_running or window.stepping) and window.seconds < LONG_IMPORTS
+    if may_be_imports or any(process.holds_gpu for process in window.processes.values()):
         return None
     if not (is_serial(window) and all(is_serial(part) for part in window.parts if part.working)):
         return None
     process = window.working[0]
     load = sum(thread.running for thread in window.by_process[process.pid])
     limited = (process.settings or {}).get("OMP_NUM_THREADS") == "1"
+    fix = f"py-spy top --pid {process.pid}" if window.is_running else "python -m cProfile SCRIPT"
+    advice = (
+        "That shows which code it is. Python code and small operations run on one thread;"
+        " larger batches may use more."
+    )
     return Finding(
         "serial",
         f"one thread at a time does the work of pid {process.pid} ({load:.1f} CPUs), while"
         f" {window.idle(window.mask):.1f} of its {len(window.mask)} CPUs idle"
         + ("; it was started with OMP_NUM_THREADS=1" if limited else ""),
-        rerun(window, threads=None) if limited else "for batch in cpuenv.watch(loader): ...",
-        "That raises the thread count to the job's share."
-        if limited
-        else "That shows whether the time goes to loading data, which DataLoader workers can"
-        " share, or to Python code and small operations, which need larger batches.",
-        severity=0.25,
+        rerun(window, threads=None) if limited else fix,
+        "That raises the thread count to the job's share." if limited else advice,
+        stake=f"{window.idle(window.mask):.1f} idle CPUs",
     )
 
 
@@ -169,5 +185,5 @@ def cpu0_interrupts(window: Window) -> Finding | None:
         f" the other CPUs spend {elsewhere:.0%}",
         rerun(window, cpu0="avoid") if cpu == 0 else rerun(window, cpus=format_list(rest)),
         "A team of threads is only as fast as its slowest member.",
-        severity=0.3 + share,
+        share=share,
     )

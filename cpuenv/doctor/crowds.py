@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ..policy.crowding import WORTH_TELLING, describe_crowd
 from ..policy.state import LOADER
+from ..text import duration_text
 from .samples import Inside, Window
 
 SHORTEST_CROWD = 1.0
@@ -17,10 +18,13 @@ def crowd_remarks(processes: Iterable[Inside]) -> list[str]:
         e for e in trainers if (e.crowded or 0) >= max(WORTH_TELLING, SHORTEST_CROWD / (e.age or 1))
     ]
     if crowded:
-        share = max(each.crowded or 0 for each in crowded)
+        queued = max(each.queued for each in crowded)
+        threads = max(size for each in crowded for size in [1, *each.pools.values()])
         jobs = max(each.jobs or max(2, len(crowded)) for each in crowded)
         cpus = len(set().union(*(each.cpus for each in crowded)))
-        remarks.append(f"the job {describe_crowd(share, jobs, cpus)}")
+        remarks.append(f"the job {describe_crowd(queued, jobs, cpus, threads)}")
+    if (slept := max((each.slept for each in trainers), default=0)) >= SHORTEST_CROWD:
+        remarks.append(f"in a crowd, its idle threads stopped spinning for {duration_text(slept)}")
     return remarks
 
 
@@ -32,4 +36,5 @@ def window_remarks(window: Window) -> list[str]:
     everyones = sum(window.cpus[cpu].busy for cpu in window.mask & window.cpus.keys())
     each = sum(thread.running for thread in window.threads) / len(window.working)
     jobs = round(everyones / max(each, 0.01))
-    return [f"the job {describe_crowd(share, jobs, len(window.mask))}"]
+    threads = len(window.busy) // len(window.working)
+    return [f"the job {describe_crowd(share, jobs, len(window.mask), threads)}"]

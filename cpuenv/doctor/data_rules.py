@@ -37,11 +37,11 @@ def io_stall(window: Window) -> Finding | None:
         f" {size_text(rate)}/s",
         "if step % 1000 == 0: torch.save(state, path)"
         if is_writing
-        else "DataLoader(dataset, num_workers=4, prefetch_factor=4, persistent_workers=True)",
+        else "cpuenv doctor --data DIR",
         "Write less often, or to a faster disk."
         if is_writing
-        else "Read ahead in workers. `cpuenv doctor --data DIR` measures the storage.",
-        severity=share + 0.1,
+        else "That measures the storage. Copy the data to a local disk, or read it only once.",
+        share=share,
     )
 
 
@@ -65,6 +65,7 @@ def page_faults(window: Window) -> Finding | None:
     if share < 0.25 or not lasting:
         return None
     rate = sum(thread.faults for thread in window.threads) / window.seconds
+    running = sum(thread.running for thread in window.threads)
     is_tuned = any(
         {"GLIBC_TUNABLES", "LD_PRELOAD"} & (p.settings or {}).keys() for p in window.working
     )
@@ -74,7 +75,7 @@ def page_faults(window: Window) -> Finding | None:
         rerun(window, malloc="tcmalloc" if is_tuned else None),
         "That makes the allocator keep freed memory, instead of faulting it in again at every step."
         + " tcmalloc must be installed, and can double a job's memory." * is_tuned,
-        severity=share,
+        share=share * running / sum(thread.demand for thread in window.threads),
     )
 
 
@@ -97,6 +98,6 @@ def remote_memory(window: Window) -> Finding | None:
             if window.is_running and far in window.nodes
             else rerun(window, cpus=format_list(window.nodes[home[0]])),
             "`cpuenv run` pins before any memory is touched, and prefers that node's.",
-            severity=0.4 * share + 0.1,
+            stake="the speed of its memory",
         )
     return None

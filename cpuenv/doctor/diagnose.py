@@ -3,13 +3,20 @@
 import os
 
 from ..libraries.catalog import COUNT_VARIABLES
-from . import cpu_rules, data_rules, loader_rules
+from . import cpu_rules, data_rules, loader_rules, process_rules, stall_rules
 from .fixes import job_command, rerun, with_a_fix
 from .samples import Finding, Window
 
-# The one busy thread is then a symptom, and not the cause.
-EXPLAIN_SERIAL = {"loader-bound", "io-stall", "throttled", "straggler", "hung"}
-BESIDE_COUNTS = {"small-shm", "hung", "loader-bound", "straggler"}  # no count would mend these
+SHORTEST_LOOK = 0.8
+# Beside these, one busy thread is a symptom, and not the cause.
+EXPLAIN_SERIAL = {
+    *("loader-bound", "worker-restarts", "io-stall", "throttled", "straggler", "hung"),
+    *("gc", "idle-spin", "page-faults", "open-files", "small-shm"),
+}
+BESIDE_COUNTS = {  # no count would mend these
+    *("small-shm", "hung", "open-files", "loader-bound", "worker-restarts", "copy-on-write"),
+    *("straggler", "gc", "idle-spin", "late-setting", "io-stall", "serial"),
+}
 ABOUT_COUNTS = {"oversubscribed", "throttled"}
 
 
@@ -27,7 +34,7 @@ def two_runtimes(window: Window) -> Finding | None:
                 " each can start a team of its own",
                 f"env -u LD_PRELOAD cpuenv run -- {job_command(window)}",
                 "If nothing is preloaded, install everything from one source, pip or conda-forge.",
-                severity=0.3,
+                stake="time, if both teams run",
             )
     return None
 
@@ -35,6 +42,8 @@ def two_runtimes(window: Window) -> Finding | None:
 def not_applied(window: Window, others: list[Finding]) -> Finding | None:
     others = [each for each in others if each.code not in BESIDE_COUNTS]
     settings = [process.settings for process in window.working]
+    if is_a_glimpse(window):
+        return None
     if not others or not settings or any(s is None or s.keys() & COUNT_VARIABLES for s in settings):
         return None
     # It ranks behind every fault but page faults, which wrong counts make look worse.
@@ -48,33 +57,51 @@ def not_applied(window: Window, others: list[Finding]) -> Finding | None:
         f"pid {window.working[0].pid} was started without OMP_NUM_THREADS or another thread count",
         rerun(window),
         "`cpuenv export` works only through eval. What the program sets itself cannot be seen.",
-        severity=min(each.severity for each in causes) - 0.001,
+        share=min(each.share for each in causes),
+        stake="the same as above",
     )
 
 
-RULES = (
+FROM_THE_LOADS = (
     cpu_rules.throttled,
     cpu_rules.stacked,
     cpu_rules.oversubscribed,
-    cpu_rules.serial,
     cpu_rules.cpu0_interrupts,
-    loader_rules.loader_bound,
-    loader_rules.small_shm,
-    loader_rules.straggler,
-    loader_rules.hung,
+    loader_rules.seems_loader_bound,
     data_rules.io_stall,
     data_rules.page_faults,
     data_rules.remote_memory,
+    process_rules.idle_spin,
+    cpu_rules.serial,
+)
+FROM_THE_WHOLE_RUN = (
+    stall_rules.hung,
+    stall_rules.small_shm,
+    stall_rules.open_files,
+    loader_rules.measured_loader_bound,
+    loader_rules.worker_restarts,
+    process_rules.straggler,
+    process_rules.garbage_collection,
+    process_rules.copy_on_write,
+    process_rules.late_setting,
     two_runtimes,
 )
 
 
-def diagnose(window: Window) -> list[Finding]:
-    """Return the findings, worst first."""
-    findings = [finding for rule in RULES if (finding := rule(window))]
+def is_a_glimpse(window: Window) -> bool:
+    """Whether the job ended too soon for its loads to mean anything."""
+    return not window.is_running and window.seconds < SHORTEST_LOOK
+
+
+def findings_in(window: Window) -> list[Finding]:
+    """Return the findings, worst first. Some may have no fix."""
+    rules = FROM_THE_WHOLE_RUN + (() if is_a_glimpse(window) else FROM_THE_LOADS)
+    findings = [finding for rule in rules if (finding := rule(window))]
     if EXPLAIN_SERIAL & {finding.code for finding in findings}:
         findings = [finding for finding in findings if finding.code != "serial"]
     findings += filter(None, [not_applied(window, findings)])
-    return sorted(
-        (with_a_fix(each, window) for each in findings), key=lambda finding: -finding.severity
-    )
+    return sorted(findings, key=lambda finding: -finding.share)
+
+
+def diagnose(window: Window) -> list[Finding]:
+    return [with_a_fix(finding, window) for finding in findings_in(window)]

@@ -1,5 +1,6 @@
 """Write the commands that findings offer."""
 
+import dataclasses
 import itertools
 import re
 import shlex
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 
 from ..policy.request import OPTIONS
 from .processes import SHOWN, cpuenvs_arguments
-from .samples import Finding, Process, Window
+from .samples import LOADER_NAME, Finding, Process, Window
 
 LONGEST_COMMAND = 200
 PLACEHOLDER = "COMMAND"
@@ -16,7 +17,7 @@ TAKE_A_VALUE = {"--grace", *(option.flag for option in OPTIONS.values())}
 
 
 def first_of(window: Window) -> Process:
-    return next(iter(window.processes.values()))
+    return next(iter(window.processes.values()), Process(0))
 
 
 def split_run(words: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -42,26 +43,35 @@ def job_command(window: Window) -> str:
 def options_in_force(window: Window) -> dict[str, str] | None:
     """Those that the job was started with, or None if it runs without cpuenv."""
     planned = (each.options for each in window.processes.values() if each.options is not None)
-    options, is_spawned = next(planned, None), spawns(window)
+    options, is_placed = next(planned, None), spawns(window) or claims(window)
     if options is None:
         return None
-    return {n: v for n, v in options.items() if n in OPTIONS and not (is_spawned and n == "rank")}
+    return {n: v for n, v in options.items() if n in OPTIONS and not (is_placed and n == "rank")}
+
+
+def run_flags(window: Window) -> list[str]:
+    return [*window.run_flags, *split_run(first_of(window).command)[0]]
 
 
 def spawns(window: Window) -> bool:
-    return "--spawn" in split_run(first_of(window).command)[0]
+    return "--spawn" in run_flags(window)
+
+
+def claims(window: Window) -> bool:
+    return "--claim" in run_flags(window)
 
 
 def trainers_of(window: Window) -> int:
-    workers = [process for process in window.working if process.name != "pt_data_worker"]
+    workers = [process for process in window.working if process.name != LOADER_NAME]
     return len({process.rank for process in workers} - {None}) or len(workers)
 
 
-def line_for(window: Window, verb: str, options: dict[str, str]) -> str:
+def line_for(window: Window, verb: str, options: dict[str, str], must_claim: bool = False) -> str:
     words = [
         word for name in OPTIONS if name in options for word in (OPTIONS[name].flag, options[name])
     ]
-    start = shlex.join(["cpuenv", *verb.split(), *words, *["--spawn"] * spawns(window)])
+    switches = ["--spawn"] * spawns(window) + ["--claim"] * (claims(window) or must_claim)
+    start = shlex.join(["cpuenv", *verb.split(), *words, *switches])
     return f"{start} -- {job_command(window)}"
 
 
@@ -82,17 +92,14 @@ def with_a_fix(finding: Finding, window: Window) -> Finding:
         return finding
     look = line_for(window, "check --seconds 30", options_in_force(window) or {})
     unknown = "doctor knows no setting that would help; this shows what each process really runs."
-    return Finding(
-        finding.code, finding.evidence, look, f"{unknown} {finding.advice}", finding.severity
-    )
+    return dataclasses.replace(finding, fix=look, advice=f"{unknown} {finding.advice}")
 
 
 def one_fix_for_all(findings: Sequence[Finding], window: Window) -> str:
     """Merge the findings' `cpuenv run` lines. Where they disagree, the worst finding wins."""
-    as_flags = {"stacked": rerun(window), "loader-bound": rerun(window, num_workers="auto")}
-    lines = [as_flags.get(each.code, each.fix) for each in findings]
+    lines = [rerun(window) if each.code == "stacked" else each.fix for each in findings]
     flags = [split_run(shlex.split(line))[0] for line in lines if line.startswith("cpuenv run ")]
-    if len(flags) < 2:
+    if len(set(map(tuple, flags))) < 2:
         return ""
     now, options = options_in_force(window) or {}, dict[str, str]()
     for words in flags:
@@ -100,5 +107,5 @@ def one_fix_for_all(findings: Sequence[Finding], window: Window) -> str:
             n: v for n, o in OPTIONS.items() for f, v in itertools.pairwise(words) if f == o.flag
         }
         options = {n: v for n, v in given.items() if now.get(n) != v} | options
-    claims = any("--claim" in words for words in flags) and not spawns(window)
-    return line_for(window, "run --claim" if claims else "run", now | options)
+    is_claimed = any("--claim" in words for words in flags) and not spawns(window)
+    return line_for(window, "run", now | options, is_claimed)

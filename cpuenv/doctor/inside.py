@@ -1,34 +1,30 @@
-"""Read the status that a job's Python processes write."""
+"""Read what a job's Python processes write: their status, or only their step rates."""
 
 import ast
 import contextlib
 import dataclasses
-import os
 import tempfile
+from typing import Any, NamedTuple
 
-from ..job.environment import path_with_hook
-from ..policy.handoff import REPORTS
-from .samples import Inside
+from .samples import Inside, Loader
 
 FIELDS = {field.name for field in dataclasses.fields(Inside)}
 
 
+class Rate(NamedTuple):
+    pid: int
+    source: int
+    """Of the steps. A process moves on to a better one as it finds it."""
+    steps: int
+    seconds: float
+
+
 class Reports:
     def __init__(self) -> None:
-        self.file = tempfile.NamedTemporaryFile(prefix="cpuenv-")  # noqa: SIM115 (see __exit__)
+        self.file = tempfile.NamedTemporaryFile(prefix="cpuenv-")  # noqa: SIM115 (its observer closes it)
         self.latest: dict[int, Inside] = {}
+        self.rates: list[Rate] = []
         self.unfinished = b""
-
-    def __enter__(self) -> "Reports":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.file.close()
-
-    def variables(self) -> dict[str, str]:
-        """What makes a command's processes report."""
-        path = path_with_hook(os.environ)
-        return {REPORTS: self.file.name, **({"PYTHONPATH": path} if path else {})}
 
     def read(self) -> None:
         *lines, self.unfinished = (self.unfinished + self.file.read()).split(b"\n")
@@ -36,14 +32,20 @@ class Reports:
             with contextlib.suppress(SyntaxError, ValueError):  # cut short by a full disk
                 self.add(ast.literal_eval(line.decode()))
 
-    def add(self, facts: dict[str, object]) -> None:
-        seen = Inside(**{name: facts[name] for name in FIELDS.intersection(facts)})  # type: ignore[arg-type]
-        earlier = self.latest.pop(seen.pid, None) or dataclasses.replace(seen, since=seen.at)
+    def add(self, facts: dict[str, Any]) -> None:
+        """A report may leave out what has not changed."""
+        if "source" in facts:
+            return self.rates.append(Rate(**facts))
+        pid = facts["pid"]
+        earlier = self.latest.pop(pid, None) or Inside(pid, facts["parent"], since=facts["at"])
+        merged = {
+            **{name: facts[name] for name in FIELDS.intersection(facts)},
+            "parent": earlier.parent,  # it may be an orphan by now
+            "problems": list(dict.fromkeys(earlier.problems + facts["problems"])),
+            "loader_times": [Loader(**each) for each in facts["loader_times"]],
+            "files": max(earlier.files, facts["files"]),
+            "shared_bytes": max(earlier.shared_bytes, facts.get("shared_bytes", 0)),
+        }
         if not facts.get("is_cpuenv"):
-            self.latest[seen.pid] = dataclasses.replace(
-                seen,
-                since=earlier.since,
-                parent=earlier.parent,  # it may be an orphan by now
-                problems=list(dict.fromkeys(earlier.problems + seen.problems)),
-                shared_bytes=max(earlier.shared_bytes, seen.shared_bytes),
-            )
+            self.latest[pid] = dataclasses.replace(earlier, **merged)
+        return None

@@ -1,7 +1,6 @@
 """Apply a plan's CPUs to a job that is already running."""
 
 import os
-import time
 from collections.abc import Mapping
 
 from ..cpulist import format_list, name_cpus
@@ -69,11 +68,10 @@ def cpus_for(pid: int, setup: Setup) -> list[int]:
 
 
 def refuse_a_squeeze(pid: int, setup: Setup) -> None:
-    sampler = Sampler(pid)
-    sampler.follow(lambda pause: bool(time.sleep(pause)), LOOK_SECONDS)  # type: ignore[func-returns-value]
-    window = sampler.window()
+    sampler = Sampler()
+    sampler.follow(ProcessTree(pid), LOOK_SECONDS)
     crowds: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
-    for thread in window.busy if window else ():
+    for thread in sampler.window().busy:
         crowds.setdefault(tuple(cpus_for(thread.pid, setup)), []).append(thread.mask)
     for cpus, masks in crowds.items():
         held = set().union(*masks)

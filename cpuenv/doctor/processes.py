@@ -15,6 +15,7 @@ from ..policy.handoff import read_handoff
 from ..policy.variables import BINDING_VARIABLES
 from ..policy.waiting import VARIABLES as WAIT_VARIABLES
 from ..system import procfs
+from .counters import named_numbers
 from .samples import Process
 
 # The only variables that a report may show. Whole names, since a prefix could match a secret.
@@ -78,17 +79,15 @@ def cpuenvs_arguments(words: Sequence[str]) -> Sequence[str] | None:
     return words[1:] if names[:1] == ["cpuenv"] else None
 
 
-def waits_in_libgomp(pid: int) -> bool:
-    """Whether the main thread is in a system call made by libgomp. That needs ptrace rights."""
-    call = procfs.read(pid, "syscall").split()
-    lines = procfs.read(pid, "maps").splitlines() if len(call) > 3 else []
-    spans = (line.split()[0].split(b"-") for line in lines if b"/libgomp" in line)
-    return any(int(low, 16) <= int(call[-1], 16) < int(high, 16) for low, high in spans)
+def shared_dirty_bytes(pid: int) -> int | None:
+    kibibytes = named_numbers(procfs.read(pid, "smaps_rollup")).get(b"Shared_Dirty")
+    return None if kibibytes is None else kibibytes << 10
 
 
-def read_process(pid: int, parent: int, with_nodes: bool) -> Process | None:
+def read_process(pid: int, parent: int, with_libraries: bool, with_nodes: bool) -> Process | None:
     """Return None for one that has ended, so that what was read earlier stands."""
-    environ, libraries = known_environment(pid), procfs.loaded_libraries(pid)
+    environ = known_environment(pid)
+    libraries = procfs.loaded_libraries(pid) if with_libraries else []
     launch, handoff = find_launch(environ or {}), read_handoff(environ or {})
     details = holds_gpu(pid), memory_by_node(pid) if with_nodes else {}
     if (command := command_of(pid)) == ("",):
@@ -106,4 +105,5 @@ def read_process(pid: int, parent: int, with_nodes: bool) -> Process | None:
         options=handoff.options if handoff and handoff.base else None,
         is_retitled=command[-2:] == ("", "") or (" " in command[0] and "/" not in command[0]),
         memory_by_node=details[1],
+        files=procfs.open_files(pid),
     )

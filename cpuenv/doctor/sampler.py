@@ -6,24 +6,25 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..system import procfs
 from ..system.loads import read_cpus
-from ..system.tree import ProcessTree
+from ..system.tree import ProcessTree, is_alive
 from ..topology import cgroups
 from ..topology.detect import read_machine
 from ..topology.root import LiveRoot
 from . import counters
 from .counters import Reading, Totals
-from .processes import read_process, waits_in_libgomp
+from .processes import read_process, shared_dirty_bytes
 from .samples import Cpu, Process, Thread, Throttling, Window
+from .stalls import Stalls
 
 LEAST_PAUSE = 0.1
 PAUSE_PER_COST = 70  # keeps the watching to about 1.5% of one CPU
 KEPT_SNAPSHOTS = 128
 PARTS = 4
+BRIEF_LIFE = 0.4
 NEGLIGIBLE_SECONDS = 0.01
 
 
@@ -36,49 +37,51 @@ class Snapshot(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, root: int) -> None:
-        self.root, self.tree = root, ProcessTree(root)
+    def __init__(self) -> None:
         self.machine = read_machine(LiveRoot())
         self.cpuset = self.machine.online
         self.quotas: dict[str, float] = {}
         self.processes: dict[int, Process] = {}
         self.born: dict[int, float] = {}
         self.next_look: dict[int, float] = {}
-        self.used_in_libgomp: dict[int, float | None] = {}
+        self.stalls = Stalls()
         self.shared_memory: tuple[int, ...] = ()
         self.snapshots: list[Snapshot] = []
 
     def look_at(self, pid: int, parent: int) -> None:
-        process = read_process(pid, parent, with_nodes=len(self.machine.node_ids) > 1)
+        age = time.monotonic() - self.born.setdefault(pid, time.monotonic())
+        # A loader's workers come and go by the hundred, and a process's memory is costly to read.
+        is_fork = procfs.is_fork(pid)
+        with_memory = not is_fork or age > BRIEF_LIFE or parent not in self.processes
+        with_nodes = with_memory and len(self.machine.node_ids) > 1
+        process = read_process(pid, parent, with_memory, with_nodes)
         earlier = self.processes.setdefault(pid, Process(pid, parent, procfs.name_of(pid)))
         if process is None:
             return
-        stat = procfs.stat(pid) if process.runtimes and waits_in_libgomp(pid) else None
-        used = stat.in_user + stat.in_kernel if stat else None
-        is_stuck = used is not None and used == self.used_in_libgomp.get(pid)
-        self.used_in_libgomp[pid] = used
+        shared = shared_dirty_bytes(pid) if is_fork and with_memory else None
+        sizes = (size for size in (shared, earlier.shared_dirty) if size is not None)
         self.processes[pid] = dataclasses.replace(
-            process, holds_gpu=process.holds_gpu or earlier.holds_gpu, is_stuck=is_stuck
+            process,
+            holds_gpu=process.holds_gpu or earlier.holds_gpu,
+            files=max(process.files, earlier.files),
+            shared_dirty=min(sizes, default=None),
         )
-        if used is not None:
-            self.born[pid] = time.monotonic()  # look again soon
         root = LiveRoot()
         for folder in cgroups.group_folders(root, "cpu", str(pid)):
             if quota := cgroups.own_quota(root, folder):
                 self.quotas[folder] = quota
-        if pid == self.root:
+        if pid == next(iter(self.processes)):
             self.cpuset = cgroups.read_cpuset(root, str(pid)) or self.machine.online
 
-    def sample(self) -> float:
+    def sample(self, members: dict[int, int]) -> float:
         """Take a snapshot, and return the CPU time that the routine part of it took."""
         now = time.monotonic()
         last = self.snapshots[-1] if self.snapshots else Snapshot(now, {}, {}, {}, 0)
-        members = self.tree.refresh()
         for pid, parent in members.items():
             # Often while a process is young and loads its libraries, and then ever more seldom.
             if now >= self.next_look.get(pid, now):
                 self.look_at(pid, parent)
-                self.next_look[pid] = now + min(60, max(0.5, now - self.born.setdefault(pid, now)))
+                self.next_look[pid] = now + min(60, max(0.5, (now - self.born[pid]) / 2))
         started, now = time.thread_time(), time.monotonic()
         threads = {
             tid: reading
@@ -91,8 +94,9 @@ class Sampler:
                     pid, tid, last.threads.get(tid), now - last.time
                 ):
                     threads[tid] = reading
+        self.stalls.update(now, {tid: t for tid, t in threads.items() if t.pid in members}, members)
         with contextlib.suppress(OSError):
-            space = os.statvfs(f"/proc/{self.root}/root/dev/shm")
+            space = os.statvfs(f"/proc/{next(iter(self.processes), 0)}/root/dev/shm")
             free = min([space.f_bavail * space.f_frsize, *self.shared_memory[1:]])
             self.shared_memory = space.f_blocks * space.f_frsize, free
         groups = {folder: counters.read_throttling(folder) for folder in self.quotas}
@@ -106,38 +110,32 @@ class Sampler:
         )
         return time.thread_time() - started
 
-    def follow(self, has_ended: Callable[[float], bool], seconds: float = float("inf")) -> bool:
-        """Sample until time is up, or `has_ended`, which waits for up to the time it is given.
-
-        Return whether the job still runs.
-        """
-        self.sample()
+    def follow(self, tree: ProcessTree, seconds: float) -> bool:
+        """Sample a job that we did not start, for this long. Return whether it still runs."""
+        self.sample(tree.refresh())
         deadline, pause = time.monotonic() + seconds, LEAST_PAUSE
         while (left := deadline - time.monotonic()) > 0:
-            if has_ended(min(left, pause)):
+            time.sleep(min(left, pause))
+            if not any(map(is_alive, tree.parents)):
                 return False
-            pause = max(LEAST_PAUSE, self.sample() * PAUSE_PER_COST)
-        for pid, parent in self.tree.parents.items():
+            pause = max(LEAST_PAUSE, self.sample(tree.refresh()) * PAUSE_PER_COST)
+        for pid, parent in tree.parents.items():
             self.look_at(pid, parent)
         return True
 
-    def window(
-        self, start: float = 0.0, end: float = math.inf, is_running: bool = True
-    ) -> Window | None:
+    def window(self, start: float = 0.0, end: float = math.inf, **facts: Any) -> Window:
+        """It is of 0 seconds if under two snapshots lie between these times."""
+        facts.update(shared_memory=self.shared_memory, stalls=self.stalls.found)
         kept = [each for each in self.snapshots if start <= each.time <= end]
         if len(kept) < 2:
-            return None
+            return Window(0.0, [], self.processes, {}, **facts)
         cuts = sorted({round(part * (len(kept) - 1) / PARTS) for part in range(PARTS + 1)})
         # A sliver would show little but the cost of the samples at its ends.
         shortest = (kept[-1].time - kept[0].time) / PARTS / 3
         ends = itertools.pairwise(kept[cut] for cut in cuts)
         parts = [self.between(a, b) for a, b in ends if b.time - a.time >= shortest]
-        return dataclasses.replace(
-            self.between(kept[0], kept[-1]),
-            parts=parts,
-            is_running=is_running,
-            shared_memory=self.shared_memory,
-        )
+        parts = [dataclasses.replace(part, **facts) for part in parts]
+        return dataclasses.replace(self.between(kept[0], kept[-1]), parts=parts, **facts)
 
     def between(self, first: Snapshot, last: Snapshot) -> Window:
         seconds = last.time - first.time

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 BUSY = 0.2
+LOADER_NAME = "pt_data_worker"  # torch gives it to a worker's main thread
+DEADLOCK = "deadlock"  # every thread waits for a lock that only one of them could release
+LOCK = "lock"  # the main thread waits for a lock, and no thread for a file or a socket
+OTHER_WAIT = "other"
 
 
 @dataclass(frozen=True)
@@ -50,9 +56,45 @@ class Process:
     """Those of its plan, if it was started under one."""
     is_retitled: bool = False
     """It has written over its command line."""
-    is_stuck: bool = False
-    """Its main thread has lain in libgomp from one look to the next."""
     memory_by_node: dict[int, int] = field(default_factory=dict)
+    files: tuple[int, ...] = ()
+    """The most that it had open, and its soft and hard limit. Empty for only a few."""
+    shared_dirty: int | None = None
+    """Of a fork: the fewest written bytes that it still shared with another process."""
+
+
+@dataclass(frozen=True)
+class Stall:
+    """A process whose main thread has not run for some time."""
+
+    seconds: float
+    wait: str
+    """DEADLOCK, LOCK or OTHER_WAIT."""
+    library: str = ""
+    is_awaited: bool = False
+    """Its parent has been idle meanwhile."""
+
+
+@dataclass(frozen=True)
+class Loader:
+    """A DataLoader, as its trainer has timed it."""
+
+    line: str = ""
+    dataset: str = ""
+    workers: int = 0
+    persists: bool = False
+    starts: int = 0
+    """Of its workers."""
+    batches: int = 0
+    waiting: float = 0.0
+    restarting: float = 0.0
+    """The part of `waiting` that went to starting workers, their first batch, and ending them."""
+    is_stream: bool = False
+    shards: int | None = None
+    divides_itself: bool = False
+    suits_auto: bool = False
+    obstacle: str = ""
+    """Why other workers might change its data."""
 
 
 @dataclass(frozen=True)
@@ -77,23 +119,42 @@ class Inside:
     steps: int = 0
     seconds: float = 0.0
     waiting: float = 0.0
-    """For data."""
-    blocked: float = 0.0
-    """For other ranks."""
+    """For data, within its steps."""
     began: float = 0.0
     last: float | None = None
     """With `began`, when its steps were."""
-    loader_workers: int | None = None
     loaders: list[dict[str, object]] = field(default_factory=list)
     """As `status()` has them."""
+    loader_times: list[Loader] = field(default_factory=list)
     age: float = 0.0
+    start_up: float = 0.0
+    data: float = 0.0
+    gc: float = 0.0
+    blocked: float = 0.0
+    """With the three before, parts of its age. This is the wait for other ranks."""
     crowded: float | None = None
+    queued: float = 0.0
+    """The share of its age in which its worst-off thread waited for a CPU."""
+    slept: float = 0.0
+    """For how long a crowd kept its idle threads from spinning."""
     jobs: int = 0
     """How many jobs like it made that crowd, if it has watched for one."""
     spin_trouble: str = ""
     """Why its threads cannot stop spinning in a crowd."""
     shared_bytes: int = 0
     """What its loader's batches need in /dev/shm."""
+    dataset: str = ""
+    fetch_seconds: float = 0.0
+    """With `dataset`: what a loader's worker reads, and its time for a batch."""
+    inherited_bytes: int = 0
+    """Of a fork: the memory that was in use as it began."""
+    files: tuple[int, ...] = ()
+    python_threads: list[int] = field(default_factory=list)
+    late_settings: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def loop_seconds(self) -> float:
+        return max(self.age - self.start_up, 1e-9)
 
 
 @dataclass(frozen=True)
@@ -130,6 +191,9 @@ class Window:
     """The size of the job's /dev/shm, and the least that was free."""
     parts: list[Window] = field(default_factory=list)
     """The same stretch in pieces, to tell a lasting state from a phase."""
+    stalls: dict[int, Stall] = field(default_factory=dict)
+    run_flags: tuple[str, ...] = ()
+    """Those of the `cpuenv run` that started the job, where that is known."""
 
     @cached_property
     def busy(self) -> list[Thread]:
@@ -162,6 +226,15 @@ class Window:
         """Those with enough steps to go by."""
         return [each for each in self.inside.values() if each.steps >= 3 and each.seconds >= 0.5]
 
+    @property
+    def span(self) -> float:
+        """The time that a finding's share is of: the job's after its start-up, where known."""
+        return max((each.loop_seconds for each in self.stepping), default=self.seconds)
+
+    def mostly(self, holds: Callable[[Window], object]) -> bool:
+        """Whether something holds in at least half of the parts."""
+        return 2 * sum(bool(holds(part)) for part in self.parts) >= len(self.parts)
+
     def demand_of(self, pid: int) -> float:
         return sum(thread.demand for thread in self.by_process.get(pid, ()))
 
@@ -176,5 +249,7 @@ class Finding:
     fix: str
     """A command, or a line of Python, to paste."""
     advice: str = ""
-    severity: float = 0.5
-    """Roughly the share of the job's speed that is lost."""
+    share: float = 0.0
+    """The share of the job's time that is at stake. Findings are ranked by it."""
+    stake: str = ""
+    """What is at stake, where that is no measured time."""

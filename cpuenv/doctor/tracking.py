@@ -1,21 +1,15 @@
-"""Run a job, and keep a record of each of its processes, for `cpuenv check`."""
+"""Keep a record of each process of a job, for the table of `cpuenv check`."""
 
-import math
 import os
 import time
 from dataclasses import dataclass, field, replace
 
 from ..job.ranks import find_launch
-from ..launcher.start import Job
-from ..launcher.supervise import Supervisor
 from ..policy.handoff import VARIABLE
 from ..system import procfs
-from ..system.tree import ProcessTree
-from .inside import Reports
 from .processes import command_of, cpuenvs_arguments
 from .samples import Inside
 
-SHORTEST_PAUSE, LONGEST_PAUSE, PAUSE_PER_COST = 0.005, 0.5, 200
 START_UP_SECONDS = 1.0
 
 
@@ -28,7 +22,6 @@ class Tracked:
     parents: dict[int, int] = field(default_factory=dict)
     unreached: set[int] = field(default_factory=set)
     """The silent ones that are Python."""
-    status: int = 0
 
     def look_at(self, pid: int, parent: int) -> None:
         now, command, name = time.monotonic(), command_of(pid), procfs.name_of(pid)
@@ -59,48 +52,18 @@ class Tracked:
         else:
             self.unreached.discard(pid)
 
+    def before_ending(self) -> None:
+        """The processes will not report as they are killed, so look at their masks from outside."""
+        for pid, seen in self.reported.items():
+            self.reported[pid] = replace(seen, cpus=procfs.cpus_of(pid) or seen.cpus)
+        now = time.monotonic()
+        self.unreached = {  # the others may not have come as far as the hook
+            pid
+            for pid in self.unreached & self.silent.keys()
+            if now - self.silent[pid].since > START_UP_SECONDS
+        }
 
-def track_processes(
-    job: Job, stdout: int | None, seconds: float | None, grace: float
-) -> tuple[Tracked, Supervisor]:
-    tracked, tree = Tracked(), ProcessTree(os.getpid())
-    with (
-        Reports() as reports,
-        Supervisor(job.starts(reports.variables(), stdout), grace) as running,
-    ):
-        deadline, pause = running.started + (seconds or math.inf), SHORTEST_PAUSE
-        while not running.wait(max(0, min(pause, deadline - time.monotonic()))):
-            started, now = time.process_time(), time.monotonic()
-            members = tree.refresh()
-            reports.read()
-            for pid in members.keys() - reports.latest.keys():
-                tracked.look_at(pid, members[pid])
-            if now >= deadline:
-                end_early(running, tracked, reports)
-                break
-            # Often at first, to catch a short job.
-            age = min(LONGEST_PAUSE, (now - running.started) / 4)
-            pause = max(
-                SHORTEST_PAUSE, age, min(4 * age, (time.process_time() - started) * PAUSE_PER_COST)
-            )
-        else:
-            reports.read()
-            tracked.status = running.status
-        tracked.reported = reports.latest
-    for pid in tracked.reported:
-        tracked.silent.pop(pid, None)
-    tracked.unreached &= tracked.silent.keys()
-    return tracked, running
-
-
-def end_early(running: Supervisor, tracked: Tracked, reports: Reports) -> None:
-    """The processes will not report as they are killed, so look at their masks from outside."""
-    for pid, seen in reports.latest.items():
-        reports.latest[pid] = replace(seen, cpus=procfs.cpus_of(pid) or seen.cpus)
-    tracked.status, now = running.status, time.monotonic()
-    tracked.unreached = {  # the others may not have come as far as the hook
-        pid
-        for pid in tracked.unreached & tracked.silent.keys()
-        if now - tracked.silent[pid].since > START_UP_SECONDS
-    }
-    running.stop()
+    def finish(self) -> None:
+        for pid in self.reported:
+            self.silent.pop(pid, None)
+        self.unreached &= self.silent.keys()

@@ -10,12 +10,9 @@ from ..text import whole_number
 from ..topology.cgroups import group_folders
 from ..topology.root import Root
 
-NAME_WIDTH = 26  # of the first column of /proc/self/limits
-
 
 def read_limits(root: Root) -> Limits:
-    rows = procfs.read("self", "limits").decode().splitlines()
-    soft = {row[:NAME_WIDTH].strip(): whole_number(row[NAME_WIDTH:].split()[0]) for row in rows}
+    soft = {name: values[0] for name, values in procfs.limits("self").items()}
     tasks = {}
     if (most := soft.get("Max processes")) and os.getuid():  # it does not hold for root
         tasks["ulimit -u"] = most

@@ -4,12 +4,16 @@ import contextlib
 import os
 import select
 import signal
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..system import procfs
+from ..text import whole_number
 
 if TYPE_CHECKING:
     import psutil
+
+    from ..system.tree import ProcessTree
 
 GUARD_LOOKS_EVERY = 1.0
 
@@ -19,40 +23,36 @@ class Family:
 
     def __init__(self) -> None:
         self.variable = f"_CPUENV_FAMILY_{os.urandom(6).hex()}"  # its value is the rank
-        self.leaders: dict[int, int] = {}
-        self.known: dict[psutil.Process, int] = {}
-        self.strangers = set(procfs.numbered("/proc"))
+        self.leaders: list[int] = []  # by rank
+        self.strangers = procfs.numbered("/proc")
+
+    @cached_property
+    def tree(self) -> "ProcessTree":
+        from ..system.tree import ProcessTree
+
+        return ProcessTree(*self.leaders, adopt=self.rank_of_orphan, strangers=self.strangers)
+
+    def rank_of_orphan(self, process: "psutil.Process") -> int | None:
+        import psutil
+
+        from ..system.tree import STRANGER
+
+        environ = {}
+        with contextlib.suppress(psutil.Error):
+            environ = process.environ()
+        if not environ:
+            return None  # it may be in the middle of an exec
+        rank = whole_number(environ.get(self.variable))
+        # A batch job that a member submits has the variable too, but another cgroup.
+        is_near = procfs.read(process.pid, "cgroup") == procfs.read("self", "cgroup")
+        return rank if rank is not None and is_near else STRANGER
 
     def members(self) -> "dict[psutil.Process, int]":
         """Map each living member to its rank."""
-        import psutil
-
         from ..system.tree import is_alive
 
-        present = set(psutil.pids())
-        self.strangers &= present
-        ranks = {each.pid: rank for each, rank in self.known.items() if each.is_running()}
-        fresh = {}
-        for pid in present - self.strangers - ranks.keys():
-            with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                fresh[process] = process.ppid()
-        self.known = {each: rank for each, rank in self.known.items() if each.pid in ranks}
-        for process in sorted(fresh, key=lambda each: each.create_time()):
-            rank = self.leaders.pop(process.pid, ranks.get(fresh[process]))
-            with contextlib.suppress(psutil.Error, ValueError):
-                if rank is None and (environ := process.environ()):
-                    # A batch job that a member submits has the variable too, but another cgroup.
-                    is_near = procfs.read(process.pid, "cgroup") == procfs.read("self", "cgroup")
-                    rank = (
-                        int(environ[self.variable])
-                        if self.variable in environ and is_near
-                        else None
-                    )
-                    self.strangers.update([process.pid] * (rank is None))
-            if rank is not None:
-                ranks[process.pid] = self.known[process] = rank
-        return {each: rank for each, rank in self.known.items() if is_alive(each.pid)}
+        self.tree.refresh()
+        return {each: rank for each, rank in self.tree.members.items() if is_alive(each.pid)}
 
     def kill(self, ranks: set[int]) -> None:
         """Kill these ranks' processes, also those that they start meanwhile."""
@@ -96,7 +96,7 @@ class Guard:
 
 
 def stand_guard(listening: int, family: Family) -> None:
-    ranks = set(family.leaders.values())
+    ranks = set(range(len(family.leaders)))
     while True:
         if not select.select([listening], [], [], GUARD_LOOKS_EVERY)[0]:
             family.members()  # to know those that wipe their environment, before they are orphans

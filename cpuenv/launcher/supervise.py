@@ -62,7 +62,7 @@ class Supervisor:
                 os.close(opening)
                 self.become(start, rank, parent, gate)
             self.running[pid] = rank
-        self.family.leaders = dict(self.running)
+        self.family.leaders = list(self.running)
         for descriptor in closing:  # only the children may hold these
             os.close(descriptor)
         self.guard = Guard(self.family, closing=opening)

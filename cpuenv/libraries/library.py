@@ -71,7 +71,7 @@ class Library:
 
     def __init_subclass__(cls) -> None:
         cls.by_module = {cls.module: [cls.report_resizing]} if cls.module and cls.functions else {}
-        for method in vars(cls).values():
+        for method in (each for kind in cls.__mro__ for each in vars(kind).values()):
             for module in getattr(method, "modules", ()):
                 cls.by_module.setdefault(module, []).append(method)
 

@@ -10,7 +10,7 @@ from ..hints import Any, Callable, Mapping, Patch
 
 # What a patch is for. All but the first are applied only where something asks for them.
 RUNNING, WATCHING, STEPS, TUNING = "run", "watch", "steps", "auto"
-REPORTING, DIAGNOSIS, LOADING = "check", "doctor", "num-workers"
+REPORTING, LOADING = "check", "num-workers"
 
 # The class of each package that a job may import, so that the hook need not load them all.
 PACKAGES = {

@@ -2,21 +2,19 @@ from __future__ import annotations
 
 import os
 import sys
-import time
 
 from ..errors import tolerate
-from ..hints import TYPE_CHECKING, Any, Patch
+from ..hints import TYPE_CHECKING, Any
 from ..system import procfs
-from .library import PER_THREAD, Library, patches
-from .patching import DIAGNOSIS, LOADING, STEPS, TUNING, around, hidden_from_warnings, replace
+from .library import PER_THREAD, patches
+from .patching import LOADING, TUNING, around, hidden_from_warnings, replace
+from .torch_timing import TorchTiming
 
 if TYPE_CHECKING:
     from ..policy.process import ChildRole
 
-BATCHES_AHEAD = 2  # DataLoader's default prefetch_factor
 
-
-class Torch(Library):
+class Torch(TorchTiming):
     """Its inter-op pool is left alone: that can be set only once, so the job's call would raise."""
 
     name = module = "torch"
@@ -84,84 +82,6 @@ class Torch(Library):
         around(module.ConvertFrameAssert, "__call__")(fix)
         if module.FRAME_COUNTER:
             fix()
-
-    @patches(
-        "torch.optim.optimizer",
-        needs="register_optimizer_step_post_hook",
-        purpose=STEPS,
-        since=(2, 0),
-    )
-    def see_optimizer_steps(self, module: Any) -> None:
-        counter = self.runtime.counter
-
-        def hook(optimizer: Any, *_: Any) -> None:
-            is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", bool)
-            if not is_compiling():
-                counter.step("training", id(optimizer))
-
-        module.register_optimizer_step_post_hook(hook)
-
-    @patches(
-        "torch.utils.data.dataloader",
-        needs="_BaseDataLoaderIter.__next__ ._num_workers",
-        purpose=STEPS,
-    )
-    def see_batches(self, module: Any) -> None:
-        counter = self.runtime.counter
-
-        @around(module._BaseDataLoaderIter, "__next__")
-        def next_batch(batches: Any) -> Patch:
-            started = time.perf_counter()
-            yield None
-            counter.wait(time.perf_counter() - started, batches._num_workers)
-            counter.step("loader")
-
-    @patches("torch", needs="set_num_threads get_num_threads", purpose=STEPS)
-    def see_own_count(self, module: Any) -> None:
-        @around(module, "set_num_threads")
-        def set_num_threads(*_: Any, **__: Any) -> Patch:
-            """It may be the count that the tuner has just set, which no size would show."""
-            yield None
-            threading = sys.modules["threading"]
-            if threading.current_thread() is threading.main_thread():  # not the pin-memory thread
-                self.runtime.overrides.choose(self.name, module.get_num_threads())
-
-    @patches(
-        "torch.autograd",
-        "torch.distributed.distributed_c10d",
-        needs="backward|all_reduce",
-        purpose=DIAGNOSIS,
-    )
-    def see_waits_for_ranks(self, module: Any) -> None:
-        """DDP waits at the end of `backward`, for the time that it does not compute there."""
-        for name in filter(vars(module).get, ("backward", "all_reduce", "barrier")):
-
-            @around(module, name)
-            def call(*_: Any, **__: Any) -> Patch:
-                before = time.perf_counter() - time.thread_time()
-                yield None
-                self.runtime.counter.blocked += time.perf_counter() - time.thread_time() - before
-
-    @patches(
-        "torch.utils.data._utils.fetch",
-        needs="_MapDatasetFetcher.fetch _IterableDatasetFetcher.fetch",
-        purpose=DIAGNOSIS,
-        since=(2, 2),
-    )
-    def see_batch_size(self, module: Any) -> None:
-        """Measure in the worker: a batch that does not fit /dev/shm never arrives."""
-        for kind in module._MapDatasetFetcher, module._IterableDatasetFetcher:
-
-            @around(kind, "fetch")
-            def fetch(fetcher: Any, *_: Any) -> Patch:
-                torch = sys.modules["torch"]
-                worker = torch.utils.data.get_worker_info()
-                if worker and "_cpuenv_seen" not in vars(fetcher):
-                    fetcher._cpuenv_seen = True
-                    leaves = torch.utils._pytree.tree_leaves((yield None))
-                    size = sum(leaf.nbytes for leaf in leaves if isinstance(leaf, torch.Tensor))
-                    batches = BATCHES_AHEAD * worker.num_workers + 1
-                    self.runtime.report(shared_bytes=size * batches)
 
 
 def rank_role(function: Any, rank: int) -> ChildRole | None:

@@ -8,7 +8,6 @@ import logging
 import random
 import socket
 import sys
-import sysconfig
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -20,16 +19,12 @@ from typing import Any
 import torch
 
 from ..errors import attempt
+from ..system.source import is_installed
 
 MOST_OBJECTS, ITEMS_SEARCHED, ITEMS_WATCHED, NUMBERS_WATCHED = 400, 16, 512, 2048
-LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 PLAIN = (str, bytes, int, float, complex, type(None), range, logging.Logger)
 CONTAINERS = (list, tuple, set, frozenset, deque)
 OWN_GENERATOR = "its own random generator, which workers would replay"
-
-
-def is_installed(path: str) -> bool:
-    return path.startswith(LIBRARY_FOLDERS) or "-packages/" in path
 
 
 def is_the_scripts(thing: Any) -> bool:

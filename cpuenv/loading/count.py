@@ -9,10 +9,10 @@ from typing import Any
 from ..errors import tolerate
 from ..system import procfs
 from .capacity import MOST_WORKERS, BatchSize, most_workers, size_of
-from .contents import OWN_GENERATOR, Contents
+from .contents import Contents
 from .host import LoadingHost
 from .link import Reply
-from .readiness import obstacle_to_starting, start_method
+from .readiness import obstacle_in, obstacle_to_starting, start_method
 from .search import NOTHING, Batch, Restart, Search
 from .summary import Outcome
 
@@ -48,19 +48,12 @@ class Count:
     def inspect(self, loader: Any) -> None:
         """Before a dataset's first batch. What this rules out keeps torch's seeds too."""
         self.is_left_to_torch = True  # also if it cannot be examined
-        why = self.obstacle(Contents(loader.dataset, loader.collate_fn))
+        why = obstacle_in(Contents(loader.dataset, loader.collate_fn), self.scripts, self.is_auto)
         if not (why or self.scripts) and self.wish != "0":
             why = obstacle_to_starting(loader)
         self.is_left_to_torch, self.has_passed, self.read_here = bool(why), False, 0
         if why:
             self.stay(why)
-
-    def obstacle(self, contents: Contents) -> str | None:
-        """A script with workers is ready for them, but new ones would start its generator over."""
-        if not self.scripts:
-            return f"it holds {contents.hazards[0]}" if contents.hazards else None
-        is_in_the_way = self.is_auto and OWN_GENERATOR in contents.hazards
-        return f"it holds {OWN_GENERATOR}" if is_in_the_way else None
 
     @property
     def may_change(self) -> bool:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from typing import Any, Tuple  # noqa: UP035
 
 from torch.utils.data import DataLoader
 
-from .contents import is_installed
+from ..system.source import is_a_librarys, line_of
 
 ORIGIN = "_cpuenv_origin"  # plain data among the loader's attributes, which may be pickled
-OUR_FOLDER = os.path.dirname(os.path.dirname(__file__))
 # The line that names it, every line of the script that led there, and the thread.
 Origin = Tuple[str, Tuple[str, ...], int]  # noqa: UP006 (a job may run Python 3.8)
 
@@ -33,7 +31,7 @@ def find_origin(loader: Any) -> Origin:
         code = frame.f_code
         if not is_a_librarys(code.co_filename):
             is_subclass = code.co_name == "__init__" and frame.f_locals.get("self") is loader
-            lines += [f"{os.path.basename(code.co_filename)}:{frame.f_lineno}"] * (not is_subclass)
+            lines += [line_of(frame)] * (not is_subclass)
         elif not lines:
             if original := loader_being_copied(frame, loader):
                 return original
@@ -42,10 +40,6 @@ def find_origin(loader: Any) -> Origin:
         frame = frame.f_back
     name = ", ".join(filter(None, [*lines[:1], maker])) or "a library's loader"
     return name, (*lines, maker), threading.get_ident()
-
-
-def is_a_librarys(path: str) -> bool:
-    return is_installed(path) or path.startswith((OUR_FOLDER, "<cpuenv", "<frozen"))
 
 
 def loader_being_copied(frame: Any, loader: Any) -> Origin | None:

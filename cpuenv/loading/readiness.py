@@ -1,4 +1,4 @@
-"""Whether a script that has no loader workers can have some."""
+"""Whether a loader can have another count of workers, as far as inspecting it tells."""
 
 from __future__ import annotations
 
@@ -10,7 +10,45 @@ import sys
 import threading
 from typing import Any
 
+from torch.utils import data
+from torch.utils.data import DataLoader, IterableDataset
+
 from ..errors import attempt, is_the_jobs
+from ..text import counted
+from .contents import OWN_GENERATOR, Contents
+
+
+def why_it_is_left_alone(loader: Any, wish: str) -> str | None:
+    """The reason, and what to write in the script."""
+    kind = getattr(loader, "_cpuenv_kind", type(loader))  # past the class that `watch` gives it
+    dataset, workers = loader.dataset, "N" if wish == "auto" else wish
+    if isinstance(dataset, IterableDataset):
+        stream = "it is a stream (an IterableDataset), whose order depends on the count"
+        if not (shards := shards_of(dataset)):
+            advice = "if it divides its items among workers by get_worker_info()"
+            return f"{stream}. Write num_workers={workers} in the script, {advice}"
+        workers = str(shards if wish == "auto" else min(shards, int(wish)))
+        advice = f"it has {counted(shards, 'shard')}, and each worker needs one"
+        return f"{stream}. Write num_workers={workers} in the script: {advice}"
+    methods = (getattr(kind, n) is getattr(DataLoader, n) for n in ("__iter__", "_get_iterator"))
+    if not all(methods) or isinstance(dataset, getattr(data, "MapDataPipe", ())):
+        return f"{kind.__name__} iterates in its own way. Write num_workers={workers} in the script"
+    return None
+
+
+def shards_of(stream: Any) -> int | None:
+    """Of a Hugging Face stream."""
+    with attempt(Exception):
+        return int(getattr(stream, "num_shards", None) or stream.n_shards)
+    return None
+
+
+def obstacle_in(contents: Contents, workers: int, is_auto: bool) -> str | None:
+    """A script with `workers` is ready for them, but new ones would start its generator over."""
+    if not workers:
+        return f"it holds {contents.hazards[0]}" if contents.hazards else None
+    is_in_the_way = is_auto and OWN_GENERATOR in contents.hazards
+    return f"it holds {OWN_GENERATOR}" if is_in_the_way else None
 
 
 def start_method(loader: Any) -> str:
@@ -43,8 +81,8 @@ def is_under_a_main_guard() -> bool:
 class Sink:
     names_the_script = False
 
-    def write(self, data: Any) -> None:
-        self.names_the_script |= isinstance(data, bytes) and b"__main__" in data
+    def write(self, part: Any) -> None:
+        self.names_the_script |= isinstance(part, bytes) and b"__main__" in part
 
 
 def obstacle_to_starting(loader: Any) -> str | None:

@@ -10,6 +10,7 @@ from .count import Count
 from .indices import Indices
 from .link import last_line
 from .pool import Pool
+from .readiness import obstacle_in
 from .trial import FEWEST_BATCHES, STALLS, Trial, Verdict
 from .worker import GRACE_SECONDS
 
@@ -91,7 +92,7 @@ class Steering:
         if is_growth or is_untried:
             if must_match and self.has_changed():
                 return self.refuse("the job has changed it since its workers started")
-            if why := count.obstacle(contents := self.examine()):
+            if why := obstacle_in(contents := self.examine(), count.scripts, count.is_auto):
                 return self.refuse(why)
             if is_untried or (must_match and search and not has_just_passed):
                 return self.start_trial()

@@ -5,41 +5,16 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
+from torch.utils.data import DataLoader
 
-from ..errors import attempt, tolerate
+from ..errors import tolerate
 from ..hints import Patch
 from ..libraries.patching import around, hidden_from_warnings, replace
-from ..text import counted
 from .host import LoadingHost
 from .iterators import WithoutWorkers, WithWorkers
 from .origin import origin_of
+from .readiness import why_it_is_left_alone
 from .registry import Registry
-
-
-def why_it_is_left_alone(loader: Any, wish: str) -> str | None:
-    """The reason, and what to write in the script."""
-    kind = getattr(loader, "_cpuenv_kind", type(loader))  # past the class that `watch` gives it
-    dataset, workers = loader.dataset, "N" if wish == "auto" else wish
-    if isinstance(dataset, IterableDataset):
-        stream = "it is a stream (an IterableDataset), whose order depends on the count"
-        if not (shards := shards_of(dataset)):
-            advice = "if it divides its items among workers by get_worker_info()"
-            return f"{stream}. Write num_workers={workers} in the script, {advice}"
-        workers = str(shards if wish == "auto" else min(shards, int(wish)))
-        advice = f"it has {counted(shards, 'shard')}, and each worker needs one"
-        return f"{stream}. Write num_workers={workers} in the script: {advice}"
-    methods = (getattr(kind, n) is getattr(DataLoader, n) for n in ("__iter__", "_get_iterator"))
-    if not all(methods) or isinstance(dataset, MapDataPipe):
-        return f"{kind.__name__} iterates in its own way. Write num_workers={workers} in the script"
-    return None
-
-
-def shards_of(stream: Any) -> int | None:
-    """Of a Hugging Face stream."""
-    with attempt(Exception):
-        return int(getattr(stream, "num_shards", None) or stream.n_shards)
-    return None
 
 
 def take_over(runtime: LoadingHost) -> None:

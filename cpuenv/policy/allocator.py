@@ -114,12 +114,13 @@ def preload(name: str, path: str, own: Mapping[str, str]) -> dict[str, str]:
 
 def choose(wish: str, software: Software, own: Mapping[str, str], notes: Notes) -> dict[str, str]:
     def tell(choice: str) -> None:
-        notes.add(f"allocator: {choice}", SURPRISE)
+        notes.add(f"allocator: {choice}")
 
     if wish == "system":
         return {}
     if other := other_allocator(entries(own, PRELOAD)) or software.linked_allocator:
-        tell(f"{other}, which the command already uses, is left as it is")
+        kind = SURPRISE * (wish != "auto")
+        notes.add(f"allocator: {other}, which the command already uses, is left as it is", kind)
         return {}
     if wish in software.libraries:
         tell(f"{wish} is preloaded, as asked")
@@ -143,7 +144,7 @@ def allocator_variables(
     ours_before = {name: environ[name] for name in environ if environ[name] != own.get(name)}
     loaded = other_allocator(entries(environ, ADDED)) if PRELOAD in ours_before else None
     if software.is_running and ours_before and (wish == "auto" or wish in (loaded or "glibc")):
-        notes.add("allocator: as cpuenv set it earlier", SURPRISE)
+        notes.add("allocator: as cpuenv set it earlier")
         return ours_before, []
     env = {name: own[name] for name in ours_before if name in own}
     env.update(choose(wish, software, own, notes))

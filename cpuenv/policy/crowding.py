@@ -70,15 +70,18 @@ class Crowding:
         return 1 + round(self.others_seconds / self.own_seconds) if self.own_seconds else 1
 
 
-def describe_crowd(share: float, jobs: int, cpus: int) -> str:
-    return f"queued for CPUs {share:.0%} of the time: {advice(jobs, cpus)}"
+def describe_crowd(queued: float, jobs: int, cpus: int, threads: int) -> str:
+    return f"queued for CPUs for {queued:.0%} of its wall time: {advice(jobs, cpus, threads)}"
 
 
-def advice(jobs: int, cpus: int) -> str:
-    """Sleeping is second best to the right count."""
-    if min(jobs, cpus) < 2:
-        return "fewer threads would be faster, which --threads auto finds"
-    return (
+def advice(jobs: int, cpus: int, threads: int = 2) -> str:
+    """Sleeping is second best to the right count. `threads` are the largest pool's."""
+    claim = (
         f"`cpuenv run --trainers {min(jobs, cpus)} --claim` in front of each job gives it CPUs of"
-        " its own, and --threads auto makes do with what is left"
+        " its own"
     )
+    if min(jobs, cpus) >= 2:
+        return claim + ", and --threads auto makes do with what is left" * (threads > 1)
+    if threads > 1:
+        return "fewer threads would be faster, which --threads auto finds"
+    return "it has only one thread, so it needs more CPUs, or fewer processes beside it"

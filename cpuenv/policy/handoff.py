@@ -8,9 +8,9 @@ import os
 from ..hints import Final, Mapping
 
 VARIABLE = "_CPUENV_PLAN"
-RATE_FILE = "_CPUENV_RATE_FILE"  # set by `cpuenv tune`, which reads the step rate from it
-REPORTS = "_CPUENV_REPORTS"  # set by `check` and `doctor`, which read each process's status there
-DIAGNOSING = "_CPUENV_DIAGNOSING"  # set by `doctor`, which needs more
+# Either names the file to which an observed job's processes append:
+RATE_FILE = "_CPUENV_RATE_FILE"  # only their step rates, for `tune` and `compare`
+REPORTS = "_CPUENV_REPORTS"  # their whole status, for `check` and `doctor`
 LOCAL_SIZE = "_CPUENV_LOCAL_SIZE"  # Lightning tells its ranks only the size over all machines
 OPENMP = "OMP_NUM_THREADS"
 FORMAT = "1"

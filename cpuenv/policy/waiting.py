@@ -33,7 +33,7 @@ def wait_variables(
         return env, [name for name in ours if name not in env]
     policy = "sleep" if wish == "auto" else wish
     why = f": {crowding} (--wait spin turns that off)" if wish == "auto" else ", as asked"
-    notes.add(f"idle threads {policy}{why}", SURPRISE)
+    notes.add(f"idle threads {policy}{why}", SURPRISE * (wish == "auto"))
     env = {**POLICIES[policy], SET_BY_US: policy}
     return env, [name for name in ours + users if name not in env]
 

@@ -13,12 +13,20 @@ from ..system.schedstat import times_of
 SHORTEST_LIFE = 50.0
 
 
-def crowded_share(crowding: Crowding | None) -> float | None:
-    """The share of this process's life in which it queued for CPUs: by the monitor, if it works."""
-    times = [times_of(f"self/task/{tid}") for tid in ([] if crowding else procfs.thread_ids())]
-    queued = max((each[1] for each in times if any(each)), default=None)
-    age, seconds = procfs.age(), crowding.seconds if crowding else queued
+def share_of_life(seconds: float | None) -> float | None:
+    age = procfs.age()
     return None if seconds is None or age is None else min(1.0, seconds / max(age, procfs.TICK))
+
+
+def queued_share() -> float | None:
+    """The share of this process's life that its worst-off thread has spent queueing for a CPU."""
+    times = [times_of(f"self/task/{tid}") for tid in procfs.thread_ids()]
+    return share_of_life(max((each[1] for each in times if any(each)), default=None))
+
+
+def crowded_share(crowding: Crowding | None) -> float | None:
+    """The share of this process's life in which it was in a crowd: by the monitor, if it works."""
+    return share_of_life(crowding.seconds) if crowding else queued_share()
 
 
 def tell_once(plan: Handoff | None, crowding: Crowding, jobs: int) -> None:
@@ -32,7 +40,8 @@ def tell_once(plan: Handoff | None, crowding: Crowding, jobs: int) -> None:
         if share > 0.5 and crowding.seconds / share > SHORTEST_LIFE:
             with tolerate(FileExistsError):
                 os.close(os.open(mark, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-                say(f"this job {describe_crowd(share, jobs, len(procfs.mask_of(0)))}")
+                cpus = len(procfs.mask_of(0))
+                say(f"this job {describe_crowd(queued_share() or 0, jobs, cpus, plan.threads)}")
     finally:
         if job == os.getpid():
             with tolerate(OSError):

@@ -101,6 +101,7 @@ class Monitor:
         self.running: dict[str, Any] = {}
         self.thread_id, self.ident, self.has_ended = 0, 0, False
         self.looked = self.worked = now()
+        self.slept = 0.0  # for how many seconds it has kept libgomp from spinning
         self.usage = getrusage(RUSAGE_SELF)
         self.loads.last, self.is_fork = None, procfs.is_fork()
         self.let_spin(True)
@@ -160,6 +161,7 @@ class Monitor:
         then, before = self.looked, self.usage
         self.looked, self.usage = now(), getrusage(RUSAGE_SELF)
         seconds, was_crowded = self.looked - then, self.crowding.is_crowded
+        self.slept += seconds * self.is_sleeping
         cpu_seconds = sum(self.usage[:2]) - sum(before[:2])
         if cpu_seconds > IDLE_LOAD * seconds:
             self.worked = self.looked
@@ -197,6 +199,7 @@ class Monitor:
                 self.spins[path] = gomp.find_spin_count(path)
         for spin in filter(None, self.spins.values()):
             spin.set(may_spin)
+        self.is_sleeping = not may_spin and any(self.spins.values())
 
     def while_idle(self) -> None:
         if self.trimmer.trimmed < self.worked:

@@ -228,6 +228,12 @@ class Runtime:
 
         take_over(self)
 
+    def time_loaders(self) -> None:
+        from ..loading.timing import time_waits
+
+        if self.counter.timeline:
+            time_waits(self.counter, self.counter.timeline)
+
     @property
     def counter(self) -> "Counter":
         if self.steps is None:

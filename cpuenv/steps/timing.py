@@ -65,11 +65,15 @@ class Pass:
     def next_batch(self, iterator: Any) -> Any:
         if self.arrived is not None:
             self.end_step(time.perf_counter(), self.arrived)
+        timeline = self.counter.timeline if self.counter.is_stepping_thread() else None
+        mark = timeline.begin_wait() if timeline else 0.0
         try:
             batch = next(iterator)
         except StopIteration:
             self.finish()
             raise
+        if timeline:
+            timeline.end_wait(mark)
         now = time.perf_counter()
         if not self.steps:
             self.first_wait = now - self.started

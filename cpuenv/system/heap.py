@@ -16,6 +16,7 @@ BUSY_GROWTH, IDLE_GROWTH = 64 << 20, 16 << 20
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 1.0
 LOWERED: list[str] = []
 ARENA_BYTES, ANCHOR_BYTES, LARGE_BLOCK_BYTES = 64 << 20, 16, 128 << 10
+FREE_BYTES = 8  # the place of fordblks in mallinfo2
 ANCHORS: dict[int, int] = {}
 JOB_HAS_SET: list[str] = []  # a name, once the job may have called mallopt itself
 LIBC: list[Any] = []
@@ -81,6 +82,19 @@ def libc() -> Any:
 def resident_bytes() -> int:
     pages = procfs.read("self", "statm").split()
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGESIZE") if pages else 0
+
+
+def bytes_in_use() -> int:
+    """The resident bytes, less the heap's free blocks."""
+    import ctypes
+
+    class Statistics(ctypes.Structure):
+        _fields_ = [("values", ctypes.c_size_t * 10)]
+
+    if not (statistics := getattr(libc(), "mallinfo2", None)):  # before glibc 2.33
+        return resident_bytes()
+    statistics.restype = Statistics
+    return max(0, resident_bytes() - int(statistics().values[FREE_BYTES]))
 
 
 class Trimmer:

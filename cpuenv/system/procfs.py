@@ -8,8 +8,10 @@ import time
 from io import FileIO
 
 from ..errors import tolerate
+from ..text import whole_number
 
 FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+LIMIT_NAME_WIDTH, FEW_FILES = 26, 50
 TICK = 1 / os.sysconf("SC_CLK_TCK") if hasattr(os, "sysconf") else 0.01
 
 
@@ -105,3 +107,19 @@ def signal_set(process: int | str, name: str) -> set[int] | None:
     field = status_field(process, name)
     bits = int(field, 16) if field else None
     return None if bits is None else {n + 1 for n in range(bits.bit_length()) if bits >> n & 1}
+
+
+def limits(process: int | str) -> dict[str, list[int | None]]:
+    """The soft and the hard value of each, by a name such as "Max open files". None: unlimited."""
+    rows = read(process, "limits").decode().splitlines()
+    return {
+        row[:LIMIT_NAME_WIDTH].strip(): list(map(whole_number, row[LIMIT_NAME_WIDTH:].split()[:2]))
+        for row in rows
+    }
+
+
+def open_files(process: int | str) -> tuple[int, ...]:
+    """How many it has, and its soft and hard limit. Empty where there are only a few."""
+    count = len(numbered(f"/proc/{process}/fd"))
+    soft, hard = (limits(process) if count > FEW_FILES else {}).get("Max open files", (0, 0))
+    return (count, soft, hard or soft) if soft else ()

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import psutil
 
 from ..errors import Failure
+
+STRANGER = -1
 
 
 def is_alive(pid: int) -> bool:
@@ -27,22 +29,48 @@ def require_process(pid: int, status: int) -> None:
 
 
 class ProcessTree:
-    def __init__(self, root: int) -> None:
-        self.parents = {root: 0}
-        self.strangers = {os.getpid()} - {root}
+    """`adopt` is asked about a process whose parent is no member.
+
+    It returns the number of that process's root, STRANGER, or None if it cannot tell yet.
+    """
+
+    def __init__(
+        self,
+        *roots: int,
+        adopt: Callable[[psutil.Process], int | None] = lambda _: STRANGER,
+        strangers: Iterable[int] = (),
+    ) -> None:
+        self.roots, self.adopt = roots, adopt
+        self.unseen = {root: number for number, root in enumerate(roots)}
+        self.members: dict[psutil.Process, int] = {}  # each with the number of its root
+        self.parents: dict[int, int] = {}
+        self.strangers = {os.getpid(), *strangers}.difference(roots)
 
     def refresh(self) -> dict[int, int]:
         """Return each member's parent, ancestors first. An orphan stays a member."""
         present, fresh = set(psutil.pids()), {}
         self.strangers &= present
-        self.parents = {pid: parent for pid, parent in self.parents.items() if pid in present}
-        for pid in present - self.strangers - self.parents.keys():
+        self.members = {each: root for each, root in self.members.items() if each.is_running()}
+        roots = {each.pid: root for each, root in self.members.items()}
+        self.parents = {pid: self.parents[pid] for pid in roots}
+        for pid in sorted(present - self.strangers - roots.keys()):
             with contextlib.suppress(psutil.Error):
-                fresh[pid] = psutil.Process(pid).ppid()
-        while joining := [pid for pid, parent in fresh.items() if parent in self.parents]:
-            self.parents.update({pid: fresh.pop(pid) for pid in joining})
-        self.strangers.update(fresh)
-        return self.parents
+                process = psutil.Process(pid)
+                fresh[process] = 0 if pid in self.unseen else process.ppid()
+
+        def root_of(process: psutil.Process) -> int | None:
+            root = self.unseen.pop(process.pid, roots.get(fresh[process]))
+            return self.adopt(process) if root is None else root
+
+        while True:
+            answers = {each: root for each in fresh if (root := root_of(each)) is not None}
+            joining = {each: root for each, root in answers.items() if root != STRANGER}
+            if not joining:
+                self.strangers.update(each.pid for each in answers)
+                return self.parents
+            for each, root in joining.items():
+                roots[each.pid] = self.members[each] = root
+                self.parents[each.pid] = fresh.pop(each)
 
 
 def proportional_bytes(pids: Iterable[int]) -> int:

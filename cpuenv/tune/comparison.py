@@ -84,6 +84,8 @@ class Comparison:
     def attempt(self, side: Side, limit: float) -> bool:
         trial = self.session.run_job(side.job, limit, is_bare=side.is_bare)
         if trial.failure:
+            if not side.is_bare:  # an earlier run may have left something in the way
+                self.attempt(self.bare, self.session.seconds_left())
             raise CommandFailed(side, trial)
         if trial.score:
             side.trials.append(trial)

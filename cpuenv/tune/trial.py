@@ -12,17 +12,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import TextIO
 
-from ..doctor.counters import named_numbers
-from ..job.environment import path_with_hook
+from ..doctor.observer import Observer
 from ..job.program import Program
 from ..launcher.shell import unset_changes
 from ..launcher.start import Job
 from ..launcher.supervise import Supervisor
-from ..policy.handoff import RATE_FILE
-from ..system import procfs
 from .candidates import Candidate
 from .scores import Readings, numbers_in
 from .search import Trial
@@ -42,7 +37,8 @@ class Session:
     metric: re.Pattern[str] | None
     minimize: bool
     budget: float
-    rate_file: Path
+    input_offset: int | None
+    """Where each run begins to read our stdin, if that is a file."""
 
     def __post_init__(self) -> None:
         self.deadline = time.monotonic() + self.budget - DRAIN_SECONDS * min(1, self.budget / 10)
@@ -59,21 +55,20 @@ class Session:
         job = Job(None if is_bare else candidate.setup, self.program, self.command, copies)
         return self.run_job(job, limit, is_bare)
 
-    def variables(self, is_bare: bool) -> dict[str, str | None]:
+    def variables(self, is_bare: bool, observer: Observer) -> dict[str, str | None]:
         changes: dict[str, str | None] = {}
         if is_bare:  # the switch is for a script that calls apply()
             changes = {**unset_changes(os.environ), "CPUENV_OFF": "1"}
         if self.basis != WALL:
             # Unbuffered, or a running score would sit in Python's buffer until the job ends.
-            changes |= {RATE_FILE: str(self.rate_file), "PYTHONUNBUFFERED": "1"}
-            changes["PYTHONPATH"] = path_with_hook(os.environ)
+            changes |= {**observer.variables(), "PYTHONUNBUFFERED": "1"}
         return changes
 
     def run_job(self, job: Job, limit: float, is_bare: bool) -> Trial:
         while True:
-            self.rate_file.write_text("")
-            with open(self.rate_file) as rates, selectors.DefaultSelector() as outputs:
-                running = Running(self, job.starts(self.variables(is_bare)), rates, outputs)
+            with contextlib.closing(Observer()) as observer, selectors.DefaultSelector() as outputs:
+                starts = job.starts(self.variables(is_bare, observer))
+                running = Running(self, starts, observer, outputs)
                 trial = running.finish(limit)
             if running.job.ending:
                 self.is_ctrl_c = (
@@ -90,19 +85,21 @@ class Running:
         self,
         session: Session,
         starts: list[Callable[[], object]],
-        rates: TextIO,
+        observer: Observer,
         outputs: selectors.BaseSelector,
     ) -> None:
-        self.session, self.rates, self.outputs = session, rates, outputs
+        self.session, self.observer, self.outputs = session, observer, outputs
         self.readings: dict[int, Readings] = defaultdict(Readings)
         self.unfinished: dict[int, bytes] = defaultdict(bytes)
         self.lines: deque[str] = deque(maxlen=KEPT_LINES)
-        self.peak_bytes = 0
-        self.sources: dict[str, str] = {}
+        self.sources: dict[int, int] = {}
         self.stdout = bytearray()
         self.pipes = [(os.pipe(), os.pipe()) for _ in starts]  # each trainer's stdout and stderr
         self.job = Supervisor(
-            [partial(redirected, o[1], e[1], start) for (o, e), start in zip(self.pipes, starts)],
+            [
+                partial(redirected, session.input_offset, output[1], errors[1], start)
+                for (output, errors), start in zip(self.pipes, starts)
+            ],
             GRACE_SECONDS,
             "a trial has no time to save",
             closing=[writing for pair in self.pipes for _, writing in pair],
@@ -132,14 +129,15 @@ class Running:
             if (status := self.job.status) or not self.job.running:
                 while self.read_output(0) and time.monotonic() < now + DRAIN_SECONDS:
                     pass
+                self.observer.reports.read()
                 self.read_rates()
                 if now - self.started < self.session.whole_run_seconds:
                     self.session.basis = WALL
                 trial = self.result(now, f"ended with status {status}" if status else None)
                 return replace(trial, stdout=self.stdout.decode(errors="surrogateescape"))
             if now >= next_poll:
+                self.observer.look(self.job)
                 self.read_rates()
-                self.measure_memory()
                 next_poll = now + min(POLL_SECONDS, now - self.started)
             window = self.session.window
             may_stop = (
@@ -173,21 +171,12 @@ class Running:
         return bool(ready)
 
     def read_rates(self) -> None:
-        if self.session.basis in (None, STEPS):
-            for line in self.rates.readlines():
-                with contextlib.suppress(ValueError, ZeroDivisionError):
-                    pid, source, steps, seconds = line.split()
-                    if self.sources.setdefault(pid, source) != source:  # a better one has come
-                        self.sources[pid], self.readings[int(pid)] = source, Readings()
-                    self.readings[int(pid)].add(int(steps) / float(seconds), time.monotonic())
-
-    def measure_memory(self) -> None:
-        statuses = (
-            named_numbers(procfs.read(each.pid, "status")) for each in self.job.family.members()
-        )
-        self.peak_bytes = max(
-            self.peak_bytes, sum(status.get(b"VmHWM", 0) for status in statuses) << 10
-        )
+        rates, self.observer.reports.rates = self.observer.reports.rates, []
+        for pid, source, steps, seconds in rates if self.session.basis in (None, STEPS) else ():
+            if self.sources.setdefault(pid, source) != source:  # a better one has come
+                self.sources[pid], self.readings[pid] = source, Readings()
+            if seconds:
+                self.readings[pid].add(steps / seconds, time.monotonic())
 
     def result(self, now: float, failure: str | None = None) -> Trial:
         session, seconds = self.session, now - self.started
@@ -203,13 +192,15 @@ class Running:
                 0,
                 failure or ("gave a metric that is not above 0" if values else missing),
             )
-        return Trial(
-            seconds, None if failure else score, failure, self.peak_bytes, "\n".join(self.lines)
-        )
+        peak_bytes, output = self.observer.peak_bytes, "\n".join(self.lines)
+        return Trial(seconds, None if failure else score, failure, peak_bytes, output)
 
 
-def redirected(output: int, errors: int, start: Callable[[], object]) -> None:
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def redirected(offset: int | None, output: int, errors: int, start: Callable[[], object]) -> None:
+    if offset is None:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    else:
+        os.lseek(0, offset, os.SEEK_SET)
     os.dup2(output, 1)
     os.dup2(errors, 2)
     start()

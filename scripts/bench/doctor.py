@@ -10,25 +10,30 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
-from typing import Any
+from statistics import fmean, median
+from typing import Any, NamedTuple
 
 from auto import steps_in_turns
 from quota import inside, one_cpu_quota
+from real import FOLDER, PROGRAMS, download_models
 from rivals import Unavailable
 
 import cpuenv
 from cpuenv.doctor.sampler import Sampler
+from cpuenv.system.tree import ProcessTree, proportional_bytes
 
 PROJECT = Path(__file__).resolve().parents[2]
 CPUENV = [sys.executable, "-m", "cpuenv"]
 FAULTS = [sys.executable, str(PROJECT / "tests/jobs/faults.py")]
 EXAMPLE = [sys.executable, str(PROJECT / "scripts/train_example.py"), "--steps", "1000000"]
 HEALTHY = str(Path(__file__).with_name("healthy.py"))
-ROUNDS, HEALTHY_RUNS = 3, 10
+SLOW = [sys.executable, str(PROJECT / "tests/jobs/slow.py")]
+SPAWN = [*CPUENV, "run", "-q", "--trainers", "2", "--spawn"]
+ROUNDS, HEALTHY_RUNS = 3, 3
 Job = subprocess.Popen[str]
 
 
@@ -76,11 +81,96 @@ def follow_fix(code: str, command: list[str], place: list[str]) -> None:
     print(f"{code:16}{median(ratios):6.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})  {fix[:40]}")
 
 
+class Outcome(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    samples: list[str]
+    """Each process's digest of them. Empty if the job failed."""
+
+
+def outcome_of(command: list[str]) -> Outcome:
+    before, peak = os.times(), 0
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
+        tree = ProcessTree(job.pid)
+        while job.returncode is None:
+            peak = max(peak, proportional_bytes(tree.refresh()))
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                job.wait(0.5)
+        output = job.communicate()[0].decode()
+    after = os.times()
+    cpu_seconds = sum(after[2:4]) - sum(before[2:4])
+    samples = [] if job.returncode else output.splitlines()
+    return Outcome(after.elapsed - before.elapsed, cpu_seconds, peak / 1e6, samples)
+
+
+def report_on(command: list[str], folder: str | None = None) -> dict[str, Any]:
+    doctor = [*CPUENV, "doctor", "--json", "--", *command]
+    report: dict[str, Any] = json.loads(
+        subprocess.run(doctor, capture_output=True, cwd=folder).stdout
+    )
+    return report
+
+
+def follow_fix_to_the_end(code: str, command: list[str]) -> None:
+    """Run the whole job, start-up included, as it is and with the fix."""
+    fix = next(each["fix"] for each in report_on(command)["findings"] if each["code"] == code)
+    is_a_command = fix.startswith("cpuenv run")
+    mended = [*CPUENV, *shlex.split(fix)[1:]] if is_a_command else [*command, fix]
+    pairs = [(outcome_of(command), outcome_of(mended)) for _ in range(ROUNDS)]
+    changes = (
+        f"{name} {median(a[n] for a, _ in pairs):.1f} to {median(b[n] for _, b in pairs):.1f}"
+        for n, name in enumerate(("seconds", "CPU seconds", "MB"))
+    )
+    verdicts = {
+        "fails" if not b.samples else "now ends" if not a.samples else
+        "the same samples" if a.samples == b.samples else "OTHER SAMPLES"
+        for a, b in pairs
+    }  # fmt: skip
+    print(f"{code:16}{', '.join(changes)}; {', '.join(verdicts)}", flush=True)
+
+
+def whole_fixes() -> None:
+    follow_fix_to_the_end("worker-restarts", [*SLOW, "restarts"])
+    follow_fix_to_the_end("copy-on-write", [*SLOW, "rows"])
+    follow_fix_to_the_end("gc", [*SPAWN, *SLOW, "garbage"])
+    follow_fix_to_the_end("idle-spin", [*CPUENV, "run", *SLOW, "spinning"])
+    follow_fix_to_the_end("late-setting", [*CPUENV, "run", *SLOW, "late"])
+    follow_fix_to_the_end("open-files", [*SLOW, "hoarding"])
+    follow_fix_to_the_end("hung", [*SLOW, "tokenizer"])
+
+
+def picture() -> None:
+    """The job prints the shares that it has measured itself."""
+    for title, command in {
+        "no workers": [*SLOW, "planted"],
+        "a worker": [*SLOW, "planted", "1"],
+        "two ranks": [*SPAWN, *SLOW, "planted"],
+    }.items():
+        done = subprocess.run([*CPUENV, "doctor", "--json", "--", *command], capture_output=True)
+        own = [json.loads(line) for line in done.stderr.splitlines() if line.startswith(b"{")]
+        shares = json.loads(done.stdout)["time"].items()
+        pairs = (
+            f"{part} {share:.1%} ({fmean(e[part] for e in own):.1%})" for part, share in shares
+        )
+        print(f"{title}: {', '.join(pairs)}", flush=True)
+
+
+def programs() -> None:
+    """Print each finding, for a reader to judge."""
+    download_models()
+    for name in PROGRAMS:
+        with tempfile.TemporaryDirectory() as folder:
+            report = report_on([*CPUENV, "run", sys.executable, f"{FOLDER}/{name}.py"], folder)
+        found = (f"\n  {each['code']}: {each['evidence']}" for each in report["findings"])
+        print(f"{name}:{''.join(found) or ' no finding'}", flush=True)
+
+
 def cost_of_watching() -> None:
     for title, command in ("a matmul loop", ["matmul"]), ("2,000 threads", ["sleepers", "2000"]):
         with running(FAULTS + command) as job:
-            sampler, used = Sampler(job.pid), time.process_time()
-            sampler.follow(lambda pause: bool(time.sleep(pause)), 3)
+            sampler, used = Sampler(), time.process_time()
+            sampler.follow(ProcessTree(job.pid), 3)
             share, started = (time.process_time() - used) / 3, time.monotonic()
             findings(job)
             print(f"{title}: sampling takes {share:.1%} of one CPU", end=", ")
@@ -98,11 +188,14 @@ def frameworks() -> None:
         tell_healthy(name, [(done.returncode and done.stdout) or [] for done in runs])
 
 
-def cost_of_check() -> None:
+def cost_inside() -> None:
     """The two take turns of a second, each with all of its processes, cpuenv's included."""
-    for name in "mlp", "busy-pool":
-        steps = steps_in_turns(name, ["run", "check"], 60)
-        print(f"check, {name}: {steps[1] / steps[0]:.3f} of the speed under run")
+    under_doctor = shlex.join(["doctor", "--", *CPUENV, "run"])
+    for name in "mlp", "tiny-fed", "busy-pool":
+        pairs = (steps_in_turns(name, ["run", under_doctor], 6) for _ in range(5))
+        ratios = sorted(watched / alone for alone, watched in pairs)
+        spread = f"{median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})"
+        print(f"{name}: {spread} under doctor", flush=True)
 
 
 def tell_healthy(title: str, found: list[Any]) -> None:
@@ -132,7 +225,8 @@ def healthy() -> None:
 
 
 def main() -> None:
-    parts = [fixes, healthy, frameworks, cost_of_watching, cost_of_check]
+    parts = [fixes, whole_fixes, picture, healthy, frameworks, programs]
+    parts += [cost_of_watching, cost_inside]
     for part in parts:
         if part.__name__ in sys.argv or not sys.argv[1:]:
             part()

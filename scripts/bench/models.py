@@ -50,6 +50,14 @@ def tiny() -> Step:
     return regression(nn.Sequential(nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 32)), 64, 32)
 
 
+def tiny_fed() -> Step:
+    """The same, on batches from a DataLoader."""
+    model = nn.Sequential(nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 32))
+    order = itertools.cycle(range(100))
+    batches = iter(torch.utils.data.DataLoader(torch.randn(100, 64, 32), None, sampler=order))
+    return training(model, lambda: model(next(batches)).square().mean())
+
+
 def conv() -> Step:
     layers: list[nn.Module] = []
     for inputs, outputs in (3, 32), (32, 64):

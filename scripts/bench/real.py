@@ -56,6 +56,11 @@ def measure(rival: str, program: str, copies: int) -> dict[str, Any]:
     }
 
 
+def download_models() -> None:
+    subprocess.run([PYTHON, "-c", DOWNLOAD], check=True, capture_output=True)
+    os.environ["HF_HUB_OFFLINE"] = "1"  # so that no run waits for the network
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
@@ -66,8 +71,7 @@ def main() -> None:
         "--rivals", nargs="+", default=[NONE, "one thread", TORCHRUN, EQUIPPED, DEFAULT]
     )
     given = parser.parse_args()
-    subprocess.run([PYTHON, "-c", DOWNLOAD], check=True, capture_output=True)
-    os.environ["HF_HUB_OFFLINE"] = "1"  # so that no run waits for the network
+    download_models()
     given.output.parent.mkdir(parents=True, exist_ok=True)
     with given.output.open("w") as output:
         for copies in given.copies:

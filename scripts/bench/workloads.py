@@ -50,8 +50,9 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "numpy": numpy_job,
     "sklearn": sklearn_job,
     "tiny": with_torch("tiny"),
+    "tiny-fed": with_torch("tiny_fed"),
 }
-BENCHMARKED = tuple(name for name in WORKLOADS if name != "tiny")
+BENCHMARKED = tuple(name for name in WORKLOADS if not name.startswith("tiny"))
 FIGHTING = ("kmeans", "logistic", "numpy-scipy", "numpy-torch", "busy-pool")
 CROWDED = ("mlp", "transformer", "boosting", "xgboost", "sklearn", "agent")
 IN_JOBS = (*FIGHTING, "heavy-loader", "numpy-alone", "boosting", "xgboost", "agent", "burn")

@@ -10,7 +10,7 @@ import re
 import sys
 
 RUNTIME = sys._cpuenv
-PURPOSES = "run", "watch", "steps", "auto", "check", "doctor", "num-workers"
+PURPOSES = "run", "watch", "steps", "auto", "check", "num-workers"
 
 
 def share(*_, **__):
