@@ -82,7 +82,6 @@ class Loader:
     line: str = ""
     dataset: str = ""
     workers: int = 0
-    persists: bool = False
     starts: int = 0
     """Of its workers."""
     batches: int = 0

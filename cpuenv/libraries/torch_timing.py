@@ -29,7 +29,7 @@ class TorchTiming(Library):
     def see_optimizer_steps(self, module: Any) -> None:
         counter = self.runtime.counter
 
-        def hook(optimizer: Any, *_: Any) -> None:
+        def hook(optimizer: Any, arguments: object, keywords: object) -> None:
             is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", bool)
             if not is_compiling():
                 counter.step("training", id(optimizer))
@@ -64,7 +64,7 @@ class TorchTiming(Library):
     @patches(
         "torch.utils.data",
         needs="DataLoader.__iter__ dataloader._MultiProcessingDataLoaderIter._shutdown_workers"
-        " ._dataset ._collate_fn ._index_sampler ._num_workers ._persistent_workers",
+        " ._dataset ._collate_fn ._index_sampler ._num_workers",
         purpose=REPORTING,
     )
     def see_waits_for_data(self, module: Any) -> None:

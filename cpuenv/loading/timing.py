@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import sys
 import time
-import weakref
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, dataloader
 
-from ..errors import attempt
+from ..errors import attempt, tolerate
 from ..hints import Patch
-from ..libraries.patching import around
-from ..steps.counter import Counter
+from ..libraries.patching import around, hidden_from_warnings, replace
+from ..steps.counter import SOURCES, Counter
 from ..steps.timeline import Timeline
 from ..system.source import scripts_line
 from .contents import Contents, names_in
 from .readiness import obstacle_in, obstacle_to_starting, shards_of, why_it_is_left_alone
 
+MARK = "_cpuenv_iteration"  # the attribute of an iterator that holds its `Iteration`
+LOADER_RANK = SOURCES.index("loader")
 MOST_LOADERS = 16
 WORTH_INSPECTING = 0.1  # seconds of waiting
 
@@ -27,18 +28,20 @@ WORTH_INSPECTING = 0.1  # seconds of waiting
 class LoaderTimes:
     """One loader's, or those of the like ones that a script makes for each epoch."""
 
-    def __init__(self, line: str, batches: Any) -> None:
-        dataset = batches._dataset
+    def __init__(self) -> None:
         self.is_left_alone = True  # by --num-workers
         self.is_inspected = False
-        self.facts: dict[str, Any] = {
-            "line": line,
-            "dataset": type(dataset).__name__,
-            "workers": int(batches._num_workers),
-            "persists": bool(batches._persistent_workers),
-            "is_stream": isinstance(dataset, IterableDataset),
-            **dict.fromkeys(("starts", "batches", "waiting", "restarting"), 0),
-        }
+        counts = "workers", "starts", "batches", "waiting", "restarting"
+        self.facts: dict[str, Any] = dict.fromkeys(counts, 0)
+
+    def describe(self, line: str, batches: Any) -> None:
+        dataset = batches._dataset
+        self.facts.update(
+            line=line,
+            dataset=type(dataset).__name__,
+            workers=int(batches._num_workers),
+            is_stream=isinstance(dataset, IterableDataset),
+        )
         if self.facts["is_stream"]:
             self.facts.update(shards=shards_of(dataset), divides_itself=asks_for_worker(dataset))
 
@@ -67,23 +70,25 @@ def obstacle_to_workers(batches: Any) -> str:
 
 class Iteration:
     def __init__(self, times: LoaderTimes) -> None:
-        self.times, self.is_waited_for = times, False
+        self.times, self.facts, self.is_waited_for = times, times.facts, False
         self.is_starting = bool(times.facts["workers"])
         times.facts["starts"] += self.is_starting
 
 
 def time_waits(counter: Counter, timeline: Timeline) -> None:
-    iterations: weakref.WeakKeyDictionary[Any, Iteration] = weakref.WeakKeyDictionary()
     is_finalizing = sys.is_finalizing
 
     def begin_iteration(batches: Any) -> Iteration:
-        known, line, sampler = timeline.loaders, scripts_line(), batches._index_sampler
-        kinds = type(batches._dataset), type(getattr(sampler, "sampler", sampler))
-        key = line, *kinds, getattr(sampler, "batch_size", None), batches._num_workers
-        times = known.get(key) or LoaderTimes(line, batches)
-        if len(known) < MOST_LOADERS:
-            known[key] = times
-        iterations[batches] = iteration = Iteration(times)
+        times = LoaderTimes()
+        with tolerate(Exception, "cannot time a loader"):
+            known, line, sampler = timeline.loaders, scripts_line(), batches._index_sampler
+            kinds = type(batches._dataset), type(getattr(sampler, "sampler", sampler))
+            key = line, *kinds, getattr(sampler, "batch_size", None), batches._num_workers
+            if key not in known and len(known) < MOST_LOADERS:
+                times.describe(line, batches)
+                known[key] = times
+            times = known.get(key, times)
+        setattr(batches, MARK, iteration := Iteration(times))
         return iteration
 
     def end_wait(facts: dict[str, Any], mark: float, is_restart: bool) -> None:
@@ -100,28 +105,32 @@ def time_waits(counter: Counter, timeline: Timeline) -> None:
         mark = timeline.begin_wait()
         batches = yield None
         if isinstance(batches, dataloader._BaseDataLoaderIter):
-            iteration = iterations.get(batches) or begin_iteration(batches)
+            iteration = getattr(batches, MARK, None) or begin_iteration(batches)
             iteration.times.is_left_alone = bool(why_it_is_left_alone(loader, "auto"))
             end_wait(iteration.times.facts, mark, iteration.is_starting)
 
-    @around(dataloader._BaseDataLoaderIter, "__next__")
-    def next_batch(batches: Any) -> Patch:
-        """This runs at every step, where microseconds count."""
-        iteration = iterations.get(batches) or begin_iteration(batches)
-        times, mark = iteration.times, timeline.begin_wait()
+    def next_batch(batches: Any) -> Any:
+        """This runs at every step, so it does without the microseconds of `around`."""
+        iteration = getattr(batches, MARK, None) or begin_iteration(batches)
+        facts, mark = iteration.facts, timeline.begin_wait()
         iteration.is_waited_for = True
         try:
-            yield None
+            batch = original_next(batches)
         finally:
-            end_wait(times.facts, mark, iteration.is_starting)
+            end_wait(facts, mark, iteration.is_starting)
             iteration.is_waited_for = iteration.is_starting = False
-        times.facts["batches"] += 1
-        if not times.is_inspected and times.facts["waiting"] > WORTH_INSPECTING:
-            times.inspect(batches)
-        counter.step("loader")
+        facts["batches"] += 1
+        if facts["waiting"] > WORTH_INSPECTING and not iteration.times.is_inspected:
+            iteration.times.inspect(batches)
+        if counter.rank <= LOADER_RANK:
+            counter.step("loader")
+        return batch
+
+    original_next = dataloader._BaseDataLoaderIter.__next__
+    replace(dataloader._BaseDataLoaderIter, "__next__", hidden_from_warnings(next_batch))
 
     def time_stop(batches: Any) -> Patch:
-        if iteration := iterations.get(batches):
+        if iteration := getattr(batches, MARK, None):
             started, mark = time.perf_counter(), timeline.begin_wait()
             yield None
             if iteration.is_waited_for:  # at an epoch's end, as a part of that wait

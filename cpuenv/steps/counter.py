@@ -61,7 +61,7 @@ class Counter:
     def step(self, source: str, maker: int = 0, seconds: float | None = None) -> None:
         """`maker` tells one optimizer from another. A step without `seconds` began at the last."""
         rank, thread, now = SOURCES.index(source), _thread.get_ident(), time.perf_counter()
-        if (rank, maker, thread) != (self.rank, self.maker, self.thread):
+        if rank != self.rank or maker != self.maker or thread != self.thread:
             self.passed_over += rank == self.rank
             if rank > self.rank:
                 if self.timeline and self.steps < FEW_STEPS:

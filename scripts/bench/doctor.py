@@ -12,12 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
-from auto import steps_in_turns
+import psutil
+from auto import steps_in_turns, waiting
 from quota import inside, one_cpu_quota
 from real import FOLDER, PROGRAMS, download_models
 from rivals import Unavailable
@@ -34,6 +35,8 @@ HEALTHY = str(Path(__file__).with_name("healthy.py"))
 SLOW = [sys.executable, str(PROJECT / "tests/jobs/slow.py")]
 SPAWN = [*CPUENV, "run", "-q", "--trainers", "2", "--spawn"]
 ROUNDS, HEALTHY_RUNS = 3, 3
+TURNS, TURN_SECONDS = 50, 0.05
+WATCHED = shlex.join(["doctor", "--", *CPUENV, "run"])
 Job = subprocess.Popen[str]
 
 
@@ -188,14 +191,44 @@ def frameworks() -> None:
         tell_healthy(name, [(done.returncode and done.stdout) or [] for done in runs])
 
 
-def cost_inside() -> None:
-    """The two take turns of a second, each with all of its processes, cpuenv's included."""
-    under_doctor = shlex.join(["doctor", "--", *CPUENV, "run"])
-    for name in "mlp", "tiny-fed", "busy-pool":
-        pairs = (steps_in_turns(name, ["run", under_doctor], 6) for _ in range(5))
-        ratios = sorted(watched / alone for alone, watched in pairs)
-        spread = f"{median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})"
-        print(f"{name}: {spread} under doctor", flush=True)
+def in_brief_turns(name: str) -> float:
+    """With one thread, which brief stops do not upset. doctor itself is never stopped."""
+    flags = "--threads 1 --cpu0 use"
+    with waiting(name, f"run {flags}") as alone, waiting(name, f"{WATCHED} {flags}") as watched:
+        children = psutil.Process(watched.process.pid).children()
+        trainer = max(children, key=lambda child: child.memory_info().rss)
+        watched.send(signal.SIGCONT)
+        trainer.suspend()
+        pids, steps = {alone: alone.process.pid, watched: trainer.pid}, {alone: 0, watched: 0}
+        for pid in pids.values():
+            os.sched_setaffinity(pid, [max(os.sched_getaffinity(0))])
+        for job in [alone, watched] * TURNS:
+            before = job.steps()
+            os.kill(pids[job], signal.SIGCONT)
+            time.sleep(TURN_SECONDS)
+            os.kill(pids[job], signal.SIGSTOP)
+            steps[job] += job.steps() - before
+        return steps[watched] / steps[alone]
+
+
+def in_long_turns(name: str) -> float:
+    """Turns of a second, each with all of its processes, doctor included."""
+    alone, watched = steps_in_turns(name, ["run", WATCHED], 6)
+    return watched / alone
+
+
+def tell_cost(name: str, measure: Callable[[str], float]) -> None:
+    ratios = sorted(measure(name) for _ in range(5))
+    print(f"{name}: {median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f}) under doctor")
+
+
+def cost_to_tiny_steps() -> None:
+    tell_cost("tiny-fed", in_brief_turns)
+
+
+def cost_to_busy_cpus() -> None:
+    tell_cost("mlp", in_long_turns)
+    tell_cost("busy-pool", in_long_turns)
 
 
 def tell_healthy(title: str, found: list[Any]) -> None:
@@ -226,7 +259,7 @@ def healthy() -> None:
 
 def main() -> None:
     parts = [fixes, whole_fixes, picture, healthy, frameworks, programs]
-    parts += [cost_of_watching, cost_inside]
+    parts += [cost_of_watching, cost_to_tiny_steps, cost_to_busy_cpus]
     for part in parts:
         if part.__name__ in sys.argv or not sys.argv[1:]:
             part()
