@@ -27,7 +27,7 @@ NOT_INSTALLED = ["loky", "lightning_fabric"]  # the first has a copy in joblib
 
 # Each library's name for pip, and what its oldest version needs but does not ask for.
 REQUIREMENTS = {
-    "accelerate": "accelerate{} torch==1.8.1",
+    "accelerate": "accelerate{} torch==1.8.1 packaging",
     "catboost": "catboost{} numpy<1.20",
     "datasets": "datasets{} pyarrow<12 huggingface_hub<0.20",
     "distributed": "distributed{}",
@@ -37,7 +37,8 @@ REQUIREMENTS = {
     "numba": "numba{} numpy<1.20 llvmlite<0.33",
     "onnxruntime": "onnxruntime{} protobuf<3.21",
     "optuna": "optuna{} numpy<1.20",
-    "pytorch_lightning": "pytorch-lightning{} torch==1.8.1 torchmetrics<0.12",
+    "pytorch_lightning": "pytorch-lightning{} torch==1.8.1 torchmetrics==0.7.3 tensorboard==2.8.0"
+    " protobuf==3.20.1 fsspec==2022.5.0 aiohttp==3.8.6 numpy==1.22.4 six",
     "ray": "ray{}",
     "torch": "torch{} numpy<2",
     "xgboost": "xgboost{}",
@@ -66,7 +67,7 @@ def test_the_installed_library_has_what_its_patches_need(package, tmp_path):
 def install(folder, interpreter, *requirements):
     run(interpreter, "-m", "venv", folder)
     pip = [folder / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile"]
-    run(*pip, "--prefer-binary", *requirements, timeout=3000)
+    run(*pip, "--prefer-binary", *requirements, timeout=900)
     return folder / "bin/python"
 
 
@@ -128,3 +129,25 @@ def test_status_and_check_name_a_patch_that_is_missing(file, problem, tmp_path, 
     said = python("import joblib", under=[CPUENV, "check", *TWO], cwd=tmp_path, status=1).stdout
     assert problem in " ".join(said.split())
     assert ("has no Parallel._dispatch" in faults.read()) == (file == "parallel")
+
+
+@pytest.mark.frameworks
+def test_a_torch_whose_workers_take_other_arguments_keeps_its_loaders(faults):
+    code = """
+        import sys
+        class Finder:
+            def find_spec(self, name, *_):
+                if name == "torch.utils.data.dataset":  # its workers' module has loaded by then
+                    sys.meta_path.remove(self)
+                    import torch.utils.data._utils.worker as worker
+                    worker._worker_loop = lambda novelty: None
+        sys.meta_path.insert(0, Finder())
+        import torch
+        print(*torch.utils.data.DataLoader(range(3), None))
+    """
+    done = python(code, under=[*RUN, "--num-workers", 2])
+    assert (done.stdout, "novelty" in done.stderr, "novelty" in faults.read()) == (
+        "0 1 2\n",
+        True,
+        True,
+    )

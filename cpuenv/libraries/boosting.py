@@ -41,7 +41,7 @@ class LightGBM(Library):
 
         @around(module.Booster, "update")
         def update(booster: Any, *_: Any, **__: Any) -> Patch:
-            for count in (int(booster.params.get(key) or 0) for key in THREAD_KEYS):
+            for count in (int(getattr(booster, "params", {}).get(key) or 0) for key in THREAD_KEYS):
                 if 0 < count != self.given:
                     runtime.overrides.choose(self.name, count)
             limit = module._LIB.omp_get_thread_limit() if limit_teams and runtime.state.tuned else 0

@@ -101,7 +101,7 @@ class Ray(Library):
 class Optuna(Library):
     """It runs the trials of `n_jobs` in threads."""
 
-    name, oldest = "optuna", (2, 0)
+    name, oldest = "optuna", (2, 9)
 
     @patches("optuna.study.study", needs="Study.optimize")
     def share_among_trials(self, module: Any) -> None:

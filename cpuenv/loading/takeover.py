@@ -15,9 +15,12 @@ from .iterators import WithoutWorkers, WithWorkers
 from .origin import origin_of
 from .readiness import why_it_is_left_alone
 from .registry import Registry
+from .worker import LOOP_PARAMETERS, LoopArguments
 
 
 def take_over(runtime: LoadingHost) -> None:
+    if unknown := set(LOOP_PARAMETERS).difference(LoopArguments._fields):
+        raise LookupError(f"its workers take an unknown argument, {unknown.pop()}")
     original = DataLoader._get_iterator
     registries: list[Registry] = []
 

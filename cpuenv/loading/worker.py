@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import multiprocessing
 import os
 import pickle
@@ -26,6 +27,27 @@ from .seeding import Seeds
 
 GRACE_SECONDS = 5.0  # for the batch that a worker is fetching as it is told to end, as in torch
 DIED = "a worker died"
+LOOP_PARAMETERS = tuple(inspect.signature(_utils.worker._worker_loop).parameters)
+
+
+class LoopArguments(NamedTuple):
+    """All that torch's loop for a worker takes, in any version that we know."""
+
+    dataset: Any
+    dataset_holder: list[Any]
+    index_queue: Link
+    data_queue: Link
+    done_event: Link
+    auto_collation: bool
+    collate_fn: Any
+    drop_last: bool
+    base_seed: int
+    init_fn: Any
+    worker_id: int
+    num_workers: int
+    dataset_kind: int = 0
+    persistent_workers: bool = False
+    shared_seed: None = None
 
 
 class Recipe(NamedTuple):
@@ -76,12 +98,23 @@ class Worker:
         util.register_after_fork(self.connection, type(self.connection).close)
         role = Role(self.is_added, shared, self.parent if is_forked and is_main else 0)
         link = kind(other_end, recipe.init, role)
-        fetching = recipe.auto_collation, recipe.collate, recipe.drop_last
-        # The loop adds the worker's number to the seed that it is given.
-        identity = seed - self.number, link.set_up, self.number, workers
+        arguments = LoopArguments(
+            dataset=recipe.dataset,
+            dataset_holder=[recipe.dataset],
+            index_queue=link,
+            data_queue=link,
+            done_event=link,
+            auto_collation=recipe.auto_collation,
+            collate_fn=recipe.collate,
+            drop_last=recipe.drop_last,
+            base_seed=seed - self.number,  # the loop adds the worker's number
+            init_fn=link.set_up,
+            worker_id=self.number,
+            num_workers=workers,
+        )
         self.process = recipe.context.Process(
             target=_utils.worker._worker_loop,
-            args=(0, recipe.dataset, link, link, link, *fetching, *identity, False, None),
+            args=tuple(getattr(arguments, name) for name in LOOP_PARAMETERS),
             daemon=True,
         )
         # A fork server that started here would keep the signals blocked for the job's children.

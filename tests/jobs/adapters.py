@@ -58,7 +58,8 @@ def use_lightgbm():
     import lightgbm
     import numpy
 
-    lightgbm.train({"verbose": -1}, lightgbm.Dataset(numpy.eye(40), numpy.arange(40.0)), 3)
+    rows = numpy.arange(400.0)
+    lightgbm.train({"verbose": -1}, lightgbm.Dataset(rows.reshape(-1, 1), rows), 3)
     assert RUNTIME.counter.steps == 3
 
 
