@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: example test test-frameworks test-placement test-manycore test-outside test-versions test-all lint bench bench-real bench-feed bench-startup bench-doctor bench-tune bench-auto bench-replay clean
+.PHONY: example test test-frameworks test-placement test-manycore test-outside test-versions test-all lint bench bench-real bench-feed bench-startup bench-doctor bench-sweep bench-tune bench-auto bench-replay clean
 
 example: $(VENV)/.example
 	$(BIN)/cpuenv run -- python scripts/train_example.py
@@ -46,7 +46,7 @@ bench-real: $(VENV)/.bench
 	$(BIN)/python scripts/bench/real.py build/real.jsonl $(PART)
 	$(BIN)/python scripts/bench/report.py build/real.jsonl $(if $(PART),,docs)
 
-bench-feed bench-doctor: bench-%: $(VENV)/.bench
+bench-feed bench-doctor bench-sweep: bench-%: $(VENV)/.bench
 	$(BIN)/python scripts/bench/$*.py $(PART)
 
 bench-startup bench-tune: bench-%: $(VENV)/.dev

@@ -73,13 +73,13 @@ def apply(
     bind: str | None = None,
     malloc: str | None = None,
     wait: str | None = None,
-    claim: bool = False,
+    claim: bool | None = None,
 ) -> AppliedPlan:
     """Pin this process, set its variables and resize its loaded thread pools.
 
     Returns the Plan; `with cpuenv.apply():` undoes it on exit. The options are those of
     `cpuenv run`. A bad one raises ValueError and changes nothing. What cannot be read or set
-    gives a RuntimeWarning.
+    gives a RuntimeWarning. `claim=False` gives back the claim of an earlier call.
     """
     given = dict(locals())
     from .runtime.apply import apply_here

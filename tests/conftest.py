@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import os
 import re
 import signal
@@ -55,3 +56,11 @@ def start():
     for process in started:
         with process, contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def no_other_claims():
+    """Claims are the whole machine's, so the tests that count on them take turns."""
+    with open(__file__) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

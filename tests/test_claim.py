@@ -10,6 +10,7 @@ from support import (
     MASK,
     TORCHRUN,
     TRAIN,
+    cpuenv,
     needs,
     needs_two_cpus,
     python,
@@ -17,12 +18,13 @@ from support import (
     run,
     show,
     trained_on,
+    wait_until,
 )
 
 from cpuenv.job.claim import offers
 from cpuenv.job.setup import resolve
 
-pytestmark = needs_two_cpus
+pytestmark = [needs_two_cpus, pytest.mark.usefixtures("no_other_claims")]
 CLAIM = [CPUENV, "run", "-q", "--claim"]
 # Holds a lock of its own on each CPU that it was given, so that any overlap fails at once.
 WITNESS = """
@@ -74,7 +76,7 @@ def test_waits_says_for_whom_and_starts_when_the_holder_dies(start):
 def test_claims_hold_between_users(start):
     code = """if True:
         import os, sys
-        from cpuenv.job.claim import Locks
+        from cpuenv.job.locks import Locks
         os.setuid(65534)
         print(Locks(0).take([int(sys.argv[1])]), flush=True)
         input()
@@ -163,3 +165,50 @@ def test_apply_claims_again_without_dividing_and_gives_up_its_claim_on_leaving()
         assert other() != while_held
     """
     python(code, under=["taskset", "-c", f"{MASK[0]},{MASK[1]}"])
+
+
+def holding(start, cpus):
+    job = start(*CLAIM, "--cpus", cpus, "sh", "-c", "echo held; read x", stderr=subprocess.PIPE)
+    wait_until(lambda: job.pid in [claim["pid"] for claim in show()["claims"]])
+    return job
+
+
+def test_claims_are_served_in_turn_and_show_lists_them(start):
+    first, second = MASK[:2]
+    jobs = [holding(start, cpus) for cpus in (first, f"{first},{second}", second)]
+    listed = {c["pid"]: (c["cpus"], c["waiting"]) for c in show()["claims"]}
+    expected = [([first], False), ([first, second], True), ([second], True)]
+    assert [listed[job.pid] for job in jobs] == expected
+    assert "behind 1 waiting job" in jobs[2].stderr.readline()
+    drawn = cpuenv("show").stdout
+    assert all(words in drawn for words in ("  claim ", f"A pid {jobs[0].pid} (", "waits for"))
+    for job in jobs:
+        assert job.stdout.readline() == "held\n"
+        job.kill()
+
+
+def test_a_waiter_that_is_stopped_or_wants_other_cpus_holds_back_none(start):
+    first, second = MASK[:2]
+    holding(start, first), holding(start, first)
+    run(*CLAIM, "--cpus", second, "true", timeout=60)
+    holding(start, f"{first},{second}").send_signal(signal.SIGSTOP)
+    run(*CLAIM, "--cpus", second, "true", timeout=60)
+
+
+def test_a_claim_of_an_earlier_release_is_kept_off(start):
+    code = "import fcntl; file = open('/dev/full', 'w')"
+    code += f"; fcntl.lockf(file, fcntl.LOCK_EX, 1, {MASK[0]}); print(flush=True); input()"
+    start(sys.executable, "-c", code).stdout.readline()
+    assert MASK[0] not in reports(*CLAIM, "--trainers", "2")[0]["cpus"]
+
+
+def test_apply_keeps_a_claim_and_says_so_until_it_is_given_back():
+    code = """
+        import os, cpuenv
+        whole, half = sorted(os.sched_getaffinity(0)), cpuenv.apply(trainers=2, claim=True).cpus
+        assert cpuenv.apply().cpus == cpuenv.apply(trainers=1).cpus == half
+        assert cpuenv.apply(claim=False).cpus == whole == sorted(os.sched_getaffinity(0))
+        assert f" {os.getpid()} " not in open("/proc/locks").read()
+    """
+    said = python(code, under=["taskset", "-c", f"{MASK[0]},{MASK[1]}"]).stderr
+    assert said.count("apply(claim=False) gives it back") == 1

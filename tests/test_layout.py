@@ -12,8 +12,8 @@ from cpuenv.libraries.patching import PACKAGES, library_class
 from cpuenv.policy.request import OPTIONS
 
 PACKAGE = PROJECT / "cpuenv"
-LAYERS = "__main__ cli tune doctor launcher __init__ api runtime loading steps job libraries system"
-LAYERS = [*LAYERS.split(), "policy", "topology", "cpulist", "errors", "record", "text", "hints"]
+LAYERS = """__main__ cli sweep tune doctor launcher __init__ api runtime loading steps job libraries
+system policy topology cpulist errors record text hints""".split()  # noqa: SIM905
 MODULES = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
 
 

@@ -8,6 +8,8 @@ from emulated import JOBS, RUNTIMES, boot, in_cgroup, needs_emulator, quarters
 from machines import with_gpus, write
 from support import PROJECT, REPORT, compile_c, json_lines, needs
 
+from cpuenv.cpulist import parse_list
+
 pytestmark = [pytest.mark.manycore, needs_emulator]
 slow = pytest.mark.slow
 ALL_BUT_0 = list(range(1, 16))
@@ -254,6 +256,52 @@ def test_ranks_beside_stand_in_gpus(job, tmp_path):
         assert [report["memory"] for report in check(out[name], slices, 2)] == memory
     claimed = json_lines(out["claim"])
     assert [(report["start"], report["memory"]) for report in claimed] == list(zip(slices, memory))
+
+
+@slow
+def test_sweeps_with_stand_in_gpus_and_a_memory_limit(tmp_path):
+    write(tmp_path, with_gpus([1, 0, 0, 1], {"README": "four GPUs"}))
+    mounts = (f"mount --bind {tmp_path}/{f} /{f}" for f in ("proc/driver", "sys/bus/pci/devices"))
+    report = "echo $CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS $(taskset -cp $$ | cut -d: -f2); sleep 3"
+    # mkdir fails if another command has that GPU or CPU.
+    mask = "mask=0x$(taskset -p $$ | cut -d' ' -f6)"
+    cpus = "$(for n in {0..15}; do (( mask >> n & 1 )) && echo $n; done)"
+    alone = f'{mask}; own="gpu$CUDA_VISIBLE_DEVICES {cpus}"; mkdir $own && sleep 1 && rmdir $own'
+    large = "python -c \"import time; x = b'x' * (200 << 20); time.sleep(8)\""
+    write(tmp_path, {"report": report, "alone": alone, "large": large})
+
+    def sweep(name, count, flags):
+        return f'yes "$(cat {tmp_path}/{name})" | head -{count} | cpuenv sweep --json {flags}'
+
+    in_tmp = "cd $(mktemp -d); "
+    out = boot(
+        {
+            "mount": "; ".join(mounts),
+            "one each": f"{in_tmp}{sweep('report', 12, '-q')} && cat */*.log",
+            "two each": f"{in_tmp}{sweep('report', 8, '-q --trainers 8')} && cat */*.log",
+            "two GPUs": f"{in_tmp}{sweep('report', 2, '-q --trainers 2')} && cat */*.log",
+            "two sweeps": f"{in_tmp}{sweep('alone', 8, '-q')} &"
+            f" {sweep('alone', 8, '-q --cpus 2-13')}; wait",
+            "memory": in_tmp
+            + "echo +memory >/sys/fs/cgroup/cgroup.subtree_control; "
+            + in_cgroup("small", memory_max="560M")
+            + sweep("large", 8, "--gpus off"),
+        }
+    )
+    for name, each, sharers in ("one each", 1, 3), ("two each", 1, 2), ("two GPUs", 2, 1):
+        seen = [line.split() for line in out[name].splitlines()[1:]]
+        gpus = [gpu for listed, _, _ in seen for gpu in listed.split(",")]
+        assert (set(gpus), len(gpus)) == (set("0123"), each * len(seen)), out[name]
+        assert len(gpus) == 4 * sharers
+        assert name == "one each" or {gpus.count(gpu) for gpu in gpus} == {sharers}
+        assert len({(threads, len(parse_list(cpus))) for _, threads, cpus in seen}) == 1
+        for listed, _, cpus in seen:
+            nodes = {int(gpu in "03") for gpu in listed.split(",")}
+            assert {cpu // 8 for cpu in parse_list(cpus)} == nodes, out[name]
+    for name, count in ("two sweeps", 16), ("memory", 8):
+        statuses = [job["status"] for each in json_lines(out[name]) for job in each["jobs"]]
+        assert statuses == [0] * count, out[name]
+    assert "waiting for memory" in out["memory"]
 
 
 @slow

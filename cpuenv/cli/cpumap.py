@@ -34,24 +34,31 @@ def painted(mark: str, width: int) -> str:
     return click.style(mark.rjust(width), fg=COLOURS[int(rank) % len(COLOURS)])
 
 
-def block(cores: list[list[int]], marks: dict[int, str], width: int) -> list[str]:
+def block(
+    cores: list[list[int]], marks: dict[int, str], claimed: dict[int, str], width: int
+) -> list[str]:
     """One column a core: its CPUs, and below them their trainers, once if siblings agree."""
     levels = range(max(map(len, cores)))
-    agree = all(len({marks[cpu] for cpu in core}) == 1 for core in cores)
     lines = []
     for level in levels:
         cells = (str(core[level]) if level < len(core) else "" for core in cores)
         lines.append(
             ("" if level else "  CPU").ljust(MARGIN) + "".join(c.rjust(width) for c in cells)
         )
-    for level in levels[: 1 if agree else None]:
-        cells = (marks[core[level]] if level < len(core) else "" for core in cores)
-        row = "".join(painted(cell, width) for cell in cells)
-        lines.append(("" if level else "  trainer").ljust(MARGIN) + row)
+    for title, names in [("  trainer", marks), ("  claim", claimed)][: 1 + bool(claimed)]:
+        columns = [[names.get(cpu, UNUSED) for cpu in core] for core in cores]
+        agree = all(len(set(core)) == 1 for core in columns)
+        for level in levels[: 1 if agree else None]:
+            row = "".join(
+                painted(core[level] if level < len(core) else "", width) for core in columns
+            )
+            lines.append(("" if level else title).ljust(MARGIN) + row)
     return [line.rstrip() for line in lines]
 
 
-def draw_map(machine: Machine, plan: Plan, gpus: list[tuple[Gpu, str]]) -> list[str]:
+def draw_map(
+    machine: Machine, plan: Plan, gpus: list[tuple[Gpu, str]], claimed: dict[int, str]
+) -> list[str]:
     marks, node_of = owners(machine, plan), index_of(machine.numa_nodes)
     width = 1 + max(2, len(str(machine.online[-1])), *map(len, marks.values()))
     fit = (WIDTH - MARGIN) // width
@@ -70,7 +77,7 @@ def draw_map(machine: Machine, plan: Plan, gpus: list[tuple[Gpu, str]]) -> list[
         cpus = name_cpus(cpu for core in cores for cpu in core)
         lines.append(wrapped(f"{counted(len(cores), 'core')}, {cpus}", title, "  "))
         for start in range(0, len(cores), columns):
-            lines += block(cores[start : start + columns], marks, width)
+            lines += block(cores[start : start + columns], marks, claimed, width)
         lines += by_home.pop(position, [])
     if by_home:
         lines += ["beside no node's CPUs:", *(line for rest in by_home.values() for line in rest)]

@@ -10,8 +10,19 @@ from .. import __version__
 from ..errors import BadUsage, Failure, say
 
 # Each command lives in the module of its name, which is imported only when it is needed.
-COMMANDS = ("run", "check", "compare", "export", "show", "doctor", "pin", "tune", "capture")
-NEED_POSIX = ("check", "compare", "pin", "tune")
+COMMANDS = (
+    "run",
+    "sweep",
+    "check",
+    "compare",
+    "export",
+    "show",
+    "doctor",
+    "pin",
+    "tune",
+    "capture",
+)
+NEED_POSIX = ("sweep", "check", "compare", "pin", "tune")
 INTERRUPTED = 130
 
 
@@ -52,6 +63,7 @@ def cpuenv(context: click.Context) -> None:
     \b
     Examples:
       cpuenv run -- python train.py
+      cpuenv sweep jobs.txt
       cpuenv check -- python train.py
       cpuenv compare -- python train.py
       cpuenv show --trainers 4

@@ -65,5 +65,5 @@ grace_option = click.option(
     type=Seconds(may_be_zero=True),
     default=30.0,
     envvar="CPUENV_GRACE",
-    help="With --spawn or check: time to save after a signal, before SIGKILL. Default: 30.",
+    help="With --spawn, check or sweep: time to save after a signal, before SIGKILL. Default: 30.",
 )

@@ -3,6 +3,9 @@
 import json
 import os
 from collections.abc import Sized
+from itertools import cycle
+from string import ascii_uppercase
+from typing import TYPE_CHECKING
 
 import click
 
@@ -19,6 +22,9 @@ from ..topology.machine import Gpu, Machine
 from .cpumap import draw_map
 from .layout import heading, wrapped
 from .options import json_option, plan_options, sysroot_option
+
+if TYPE_CHECKING:
+    from ..job.claimants import Claim  # needs fcntl
 
 JSON_VERSION = 1
 MOST_RANKS_NAMED = 8
@@ -40,6 +46,7 @@ def show(sysroot: str | None, as_json: bool, verbose: bool, **given: object) -> 
     """
     setup = resolve(given, sysroot=sysroot, program=usual_python())
     setup = with_memory_note(setup) if sysroot is None else setup
+    claims = claims_on(setup.machine) if sysroot is None and os.name == "posix" else []
     if as_json:
         if sum(map(len, setup.plan.slices)) > MOST_LISTED:
             raise BadUsage(
@@ -48,18 +55,44 @@ def show(sysroot: str | None, as_json: bool, verbose: bool, **given: object) -> 
             )
         machine, plan = setup.machine._asdict(), setup.plan._asdict()
         machine["gpus"] = [{"address": g.address, "cpus": g.cpus} for g in setup.machine.gpus]
-        click.echo(json.dumps({"version": JSON_VERSION, "machine": machine, "plan": plan}))
+        report = {"machine": machine, "plan": plan, "claims": [each._asdict() for each in claims]}
+        click.echo(json.dumps({"version": JSON_VERSION, **report}))
         return
     lines = [heading("Machine"), *describe_machine(setup.machine)]
     if verbose:
         lines += describe_details(setup.machine, is_live=sysroot is None)
+    holders = [*zip(cycle(ascii_uppercase), (each for each in claims if not each.waiting))]
+    claimed = {cpu: letter for letter, claim in holders for cpu in claim.cpus}
+    marks = {gpu: f"; claimed by {letter}" for letter, claim in holders for gpu in claim.gpus}
+    gpus = [(gpu, use + marks.get(gpu.address, "")) for gpu, use in describe_gpus(setup)]
     lines += [
         "",
-        *draw_map(setup.machine, setup.plan, describe_gpus(setup)),
+        *draw_map(setup.machine, setup.plan, gpus, claimed),
         "",
+        *describe_claims(claims),
         *describe_plan(setup),
     ]
     click.echo("\n".join(lines))
+
+
+def claims_on(machine: Machine) -> "list[Claim]":
+    from ..job.claimants import list_claims
+
+    return list_claims(machine)
+
+
+def describe_claims(claims: "list[Claim]") -> list[str]:
+    if not claims:
+        return []
+    from ..job.claimants import describe_process
+
+    lines = [heading("Claims")]
+    for letter, claim in zip(cycle(ascii_uppercase), claims):
+        things = [name_cpus(claim.cpus)] * bool(claim.cpus) + [f"GPU {gpu}" for gpu in claim.gpus]
+        label, verb = ("-", "waits for a share of") if claim.waiting else (letter, "holds")
+        text = f"{describe_process(claim.pid)} {verb} {', '.join(things)}"
+        lines.append(wrapped(text, f"  {label} "))
+    return [*lines, ""]
 
 
 def describe_machine(machine: Machine) -> list[str]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from ..policy.limits import Limits
 from ..system import procfs
 from ..text import whole_number
 from ..topology.cgroups import group_folders
-from ..topology.root import Root
+from ..topology.root import LiveRoot, Root
 
 
 def read_limits(root: Root) -> Limits:
@@ -26,3 +27,15 @@ def read_limits(root: Root) -> Limits:
         files=soft.get("Max open files"),
         tasks=tasks,
     )
+
+
+def free_bytes() -> int:
+    root, words = LiveRoot(), procfs.read(".", "meminfo").partition(b"MemAvailable:")[2].split()
+    free = [int(words[0]) << 10 if words else sys.maxsize]
+    for folder in group_folders(root, "memory"):
+        limit = root.text(f"{folder}/memory.max") or root.text(f"{folder}/memory.limit_in_bytes")
+        if most := whole_number(limit):
+            rows = map(str.split, (root.text(f"{folder}/memory.stat") or "").splitlines())
+            used = ("anon", "shmem", "total_rss")  # the page cache gives way
+            free.append(most - sum(int(row[1]) for row in rows if row[0] in used))
+    return min(free)

@@ -4,6 +4,9 @@ import contextlib
 import os
 import select
 import signal
+import struct
+import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from ..system.tree import ProcessTree
 
 GUARD_LOOKS_EVERY = 1.0
+MESSAGE = struct.Struct("ii")  # a rank, and its leader or 0
 
 
 class Family:
@@ -54,12 +58,12 @@ class Family:
         self.tree.refresh()
         return {each: rank for each, rank in self.tree.members.items() if is_alive(each.pid)}
 
-    def kill(self, ranks: set[int]) -> None:
-        """Kill these ranks' processes, also those that they start meanwhile."""
+    def kill(self, is_doomed: Callable[[int], bool]) -> None:
+        """Kill some ranks' processes, also those that they start meanwhile."""
         import psutil
 
         killed: set[psutil.Process] = set()
-        while left := {each for each, rank in self.members().items() if rank in ranks} - killed:
+        while left := {each for each, rank in self.members().items() if is_doomed(rank)} - killed:
             killed |= left
             for process in left:
                 with contextlib.suppress(psutil.Error):
@@ -82,9 +86,13 @@ class Guard:
                 os._exit(0)
         os.close(listening)
 
-    def release(self, rank: int) -> None:
+    def follow(self, rank: int, pid: int) -> None:
+        """Tell it of a leader that has started since."""
         with contextlib.suppress(BrokenPipeError):
-            os.write(self.lifeline, rank.to_bytes(4, "big"))
+            os.write(self.lifeline, MESSAGE.pack(rank, pid))
+
+    def release(self, rank: int) -> None:
+        self.follow(rank, 0)
 
     def close(self, and_kill_the_family: bool) -> None:
         with contextlib.suppress(OSError):
@@ -96,11 +104,16 @@ class Guard:
 
 
 def stand_guard(listening: int, family: Family) -> None:
-    ranks = set(range(len(family.leaders)))
+    released, due = set(), time.monotonic() + GUARD_LOOKS_EVERY
     while True:
-        if not select.select([listening], [], [], GUARD_LOOKS_EVERY)[0]:
+        if (left := due - time.monotonic()) <= 0 or not select.select([listening], [], [], left)[0]:
             family.members()  # to know those that wipe their environment, before they are orphans
-        elif released := os.read(listening, 4):
-            ranks.discard(int.from_bytes(released, "big"))
+            due = time.monotonic() + GUARD_LOOKS_EVERY
+        elif message := os.read(listening, MESSAGE.size):
+            rank, pid = MESSAGE.unpack(message)
+            if pid:
+                family.tree.add_root(pid, rank)
+            else:
+                released.add(rank)
         else:
-            return family.kill(ranks)
+            return family.kill(lambda rank: rank not in released)

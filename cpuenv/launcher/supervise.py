@@ -18,6 +18,7 @@ from .signals import Signals, suffer
 
 if TYPE_CHECKING:
     import psutil
+    from typing_extensions import Self
 
 ENDING = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 HARMLESS = {signal.SIGWINCH, signal.SIGURG, signal.SIGCONT, signal.SIGTSTP}
@@ -35,6 +36,8 @@ class Supervisor:
 
     With an endless `grace`, it only passes signals on, and never adds one of its own.
     """
+
+    noun = "rank"
 
     def __init__(
         self,
@@ -71,11 +74,14 @@ class Supervisor:
         os.close(gate)
         os.close(opening)
 
-    def become(self, start: Callable[[], object], rank: int, parent: int, gate: int) -> NoReturn:
+    def become(
+        self, start: Callable[[], object], rank: int, parent: int, gate: int | None
+    ) -> NoReturn:
         status = 1
         try:
             die_with(parent)  # in case the guard is killed along with the supervisor
-            os.read(gate, 1)  # until the guard and the witness are there
+            if gate is not None:
+                os.read(gate, 1)  # until the guard and the witness are there
             os.environ[self.family.variable] = str(rank)
             self.signals.restore_in_child()
             start()
@@ -85,7 +91,7 @@ class Supervisor:
         finally:
             os._exit(status)
 
-    def __enter__(self) -> Supervisor:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -100,17 +106,21 @@ class Supervisor:
         """Look after the job for up to `seconds`. Return whether it is over."""
         end = time.monotonic() + seconds
         while not self.is_over:
-            pause = min(end, self.deadline) - time.monotonic()
-            pause = max(0, min(pause, POLL_SECONDS if self.left_behind else 3600))
-            for number, reached_the_group in self.signals.receive(pause).items():
-                self.forward(number, reached_the_group)
-            self.collect()
-            self.tend_orphans()
-            if time.monotonic() >= self.deadline and not self.is_over:
-                self.kill()
+            self.handle_events(end - time.monotonic())
             if time.monotonic() >= end:
                 break
         return self.is_over
+
+    def handle_events(self, seconds: float) -> None:
+        """Wait up to `seconds` for a signal or a child's end, and act on it."""
+        pause = min(seconds, self.deadline - time.monotonic())
+        pause = max(0, min(pause, POLL_SECONDS if self.left_behind else 3600))
+        for number, reached_the_group in self.signals.receive(pause).items():
+            self.forward(number, reached_the_group)
+        self.collect()
+        self.tend_orphans()
+        if time.monotonic() >= self.deadline and not self.is_over:
+            self.kill()
 
     def stop(self, meanwhile: Callable[[], object] = lambda: None) -> None:
         """End the job, and wait until it has."""
@@ -150,16 +160,16 @@ class Supervisor:
         """Reap every child that has ended: as pid 1, we inherit all orphans."""
         ended = []
         with contextlib.suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
                 if child[0] in self.running:
-                    ended.append((self.running.pop(child[0]), child[1]))
+                    ended.append((self.running.pop(child[0]), child[1], child[2].ru_maxrss))
         # The signal that ended a trainer may have reached it before us.
         for number, reached_the_group in self.signals.receive(0).items() if ended else ():
             self.forward(number, reached_the_group)
-        for rank, wait_status in ended:
-            self.after_exit(rank, wait_status)
+        for rank, wait_status, most_resident in ended:
+            self.after_exit(rank, wait_status, most_resident)
 
-    def after_exit(self, rank: int, wait_status: int) -> None:
+    def after_exit(self, rank: int, wait_status: int, most_resident: int) -> None:
         now = time.monotonic()
         is_recent = now < self.signalled_at + max(self.grace, SECONDS_TO_DRAIN) < math.inf
         if wait_status and not self.status:
@@ -179,7 +189,11 @@ class Supervisor:
         if self.grace < math.inf and (wait_status or (is_recent and self.last_signal in ENDING)):
             self.left_behind[rank] = now + (0 if wait_status else SECONDS_TO_DRAIN)
         else:
-            self.guard.release(rank)
+            self.release(rank)
+
+    def release(self, rank: int) -> None:
+        """Let what this rank has left running outlive us."""
+        self.guard.release(rank)
 
     def tend_orphans(self) -> None:
         """Give what a signalled trainer left behind that signal, and the rest of the grace time."""
@@ -192,7 +206,7 @@ class Supervisor:
                 orphans -= deaf
             if not orphans:
                 del self.left_behind[rank]
-                self.guard.release(rank)
+                self.release(rank)
             elif time.monotonic() >= due:
                 self.deadline = min(self.deadline, time.monotonic() + self.grace)
                 for pid in orphans - self.told:
@@ -206,8 +220,9 @@ class Supervisor:
     def kill(self) -> None:
         ranks = {*self.running.values(), *self.left_behind}
         for rank in sorted(ranks):
-            say(f"rank {rank} has not ended after {self.grace:g} s, and is killed ({self.advice})")
-        self.family.kill(ranks)
+            late = f"{self.noun} {rank} has not ended after {self.grace:g} s"
+            say(f"{late}, and is killed ({self.advice})")
+        self.family.kill(ranks.__contains__)
         self.status, self.deadline = self.status or 128 + signal.SIGKILL, math.inf
         for pid in self.running:
             os.waitpid(pid, 0)

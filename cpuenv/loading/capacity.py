@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
 from typing import Any, NamedTuple
 
 import torch
 
 from ..errors import tolerate
-from ..job.limits import read_limits
+from ..job.limits import free_bytes, read_limits
 from ..system import procfs
-from ..text import whole_number
-from ..topology.cgroups import group_folders
 from ..topology.root import LiveRoot
 from .contents import Contents
 
@@ -40,18 +37,6 @@ def bytes_in(tensor: Any) -> int:
     if "sparse" in str(tensor.layout):
         return int(tensor._nnz() * SPARSE_ENTRY_BYTES)
     return int(tensor.numel() * tensor.element_size())
-
-
-def free_bytes() -> int:
-    root, words = LiveRoot(), procfs.read(".", "meminfo").partition(b"MemAvailable:")[2].split()
-    free = [int(words[0]) << 10 if words else sys.maxsize]
-    for folder in group_folders(root, "memory"):
-        limit = root.text(f"{folder}/memory.max") or root.text(f"{folder}/memory.limit_in_bytes")
-        if most := whole_number(limit):
-            rows = map(str.split, (root.text(f"{folder}/memory.stat") or "").splitlines())
-            used = ("anon", "shmem", "total_rss")  # the page cache gives way
-            free.append(most - sum(int(row[1]) for row in rows if row[0] in used))
-    return min(free)
 
 
 def most_workers(workers: int, batch: BatchSize, ahead: int, is_fork: bool, trainers: int) -> int:

@@ -72,28 +72,36 @@ def picked(gpus: list[Gpu], listed: str | None) -> list[Gpu]:
     return gpus if listed is None else chosen
 
 
+def gpu_lists(machine: Machine, environ: Mapping[str, str]) -> list[str | None]:
+    """The lists that narrow the GPUs, in turn: HIP picks from what ROCr has left."""
+    if machine.gpus and machine.gpus[0].vendor == AMD:
+        return [environ.get(ROCR), environ.get(HIP) or environ.get(CUDA)]
+    return [environ.get(CUDA)]
+
+
+def ordered_gpus(machine: Machine, environ: Mapping[str, str], notes: Notes) -> list[Gpu]:
+    """Return the GPUs in the runtime's order, or raise UnknownOrder."""
+    lists = gpu_lists(machine, environ)
+    first = next((listed for listed in lists if listed is not None), None)
+    gpus = pool = counted_from(machine, environ, first)
+    for listed in lists:
+        gpus = picked(gpus, listed)
+    by_index = first is None or any(map(str.isdecimal, map(str.strip, first.split(","))))
+    is_certain = environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(pool) == 1
+    if gpus and by_index and not (is_certain or gpus[0].is_in_order):
+        if len({gpu.model for gpu in pool}) > 1:
+            raise UnknownOrder("the GPUs differ, so their order needs CUDA_DEVICE_ORDER=PCI_BUS_ID")
+        notes.add("GPUs of one model are taken to be numbered in PCI order", PLACE)
+    return gpus
+
+
 def visible_gpus(machine: Machine, environ: Mapping[str, str], notes: Notes) -> list[Gpu]:
     """Return the GPUs in the runtime's order, or none if that order is unknown."""
-    lists = [environ.get(CUDA)]
-    if machine.gpus and machine.gpus[0].vendor == AMD:  # HIP picks from what ROCr has left
-        lists = [environ.get(ROCR), environ.get(HIP) or environ.get(CUDA)]
-    first = next((listed for listed in lists if listed is not None), None)
     try:
-        gpus = pool = counted_from(machine, environ, first)
-        for listed in lists:
-            gpus = picked(gpus, listed)
-        by_index = first is None or any(map(str.isdecimal, map(str.strip, first.split(","))))
-        is_certain = environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(pool) == 1
-        if gpus and by_index and not (is_certain or gpus[0].is_in_order):
-            if len({gpu.model for gpu in pool}) > 1:
-                raise UnknownOrder(
-                    "the GPUs differ, so their order needs CUDA_DEVICE_ORDER=PCI_BUS_ID"
-                )
-            notes.add("GPUs of one model are taken to be numbered in PCI order", PLACE)
+        return ordered_gpus(machine, environ, notes)
     except UnknownOrder as why:
         notes.add(f"GPU locality is skipped: {why}", PLACE | SURPRISE)
         return []
-    return gpus
 
 
 def marked_variables(mark: str) -> dict[str, str]:

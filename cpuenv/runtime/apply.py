@@ -17,6 +17,7 @@ from ..policy.allocator import ADDED, GLIBC_SETTINGS
 from ..policy.handoff import APPLY, hook_is_on, is_switched_off
 from ..policy.plan import Plan
 from ..policy.process import TriedTeam
+from ..policy.request import gather_options
 from ..policy.state import POOL
 from ..system import mallopt, procfs
 from ..system.masks import move_memory
@@ -33,6 +34,7 @@ class Block:
 
 
 ORDER = iter(range(sys.maxsize))
+REPLACING = ("trainers", "rank", "cpus")  # the options that a claim has settled
 OPEN_BLOCKS: list[Block] = []
 CLAIMS: dict[int, Callable[..., None]] = {}  # what undoes a claim, by the process that holds it
 
@@ -67,7 +69,7 @@ def plan_here(given: Mapping[str, object], troubles: list[str]) -> Setup:
     return resolve(given, APPLY, mask=mask_before_binding(troubles))
 
 
-def apply_here(given: Mapping[str, object], claims: bool) -> tuple[AppliedPlan, list[str]]:
+def apply_here(given: Mapping[str, object], claims: bool | None) -> tuple[AppliedPlan, list[str]]:
     """Return the plan, and warnings about what could not be done."""
     runtime = get_runtime()
     troubles: list[str] = []
@@ -77,7 +79,14 @@ def apply_here(given: Mapping[str, object], claims: bool) -> tuple[AppliedPlan, 
         if claims:
             setup, undo = claim_here(runtime, given, troubles)
         else:
+            give_back = CLAIMS.get(os.getpid())
+            if give_back and claims is not None:
+                gather_options(given, os.environ)  # a bad option must change nothing
+                give_back()
             setup = plan_here(given, troubles)
+            if give_back and claims is None and any(given[n] is not None for n in REPLACING):
+                held = name_cpus(setup.machine.allowed)
+                say(f"this plan stays within the claim on {held}; apply(claim=False) gives it back")
             undo = put_in_force(runtime, setup, any(given.values()), troubles)
         applied = AppliedPlan(**setup.plan._asdict())
         vars(applied).update(_block=Block(undo), _summary=summary_lines(setup))
@@ -107,7 +116,7 @@ def claim_here(
             if not only_this_thread:
                 del CLAIMS[os.getpid()]
                 if locks:
-                    locks.release()
+                    locks.close()
 
     CLAIMS[os.getpid()] = undo
     return setup, undo

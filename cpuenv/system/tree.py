@@ -40,11 +40,15 @@ class ProcessTree:
         adopt: Callable[[psutil.Process], int | None] = lambda _: STRANGER,
         strangers: Iterable[int] = (),
     ) -> None:
-        self.roots, self.adopt = roots, adopt
+        self.adopt = adopt
         self.unseen = {root: number for number, root in enumerate(roots)}
         self.members: dict[psutil.Process, int] = {}  # each with the number of its root
         self.parents: dict[int, int] = {}
         self.strangers = {os.getpid(), *strangers}.difference(roots)
+
+    def add_root(self, pid: int, number: int) -> None:
+        self.unseen[pid] = number
+        self.strangers.discard(pid)
 
     def refresh(self) -> dict[int, int]:
         """Return each member's parent, ancestors first. An orphan stays a member."""
@@ -67,6 +71,7 @@ class ProcessTree:
             joining = {each: root for each, root in answers.items() if root != STRANGER}
             if not joining:
                 self.strangers.update(each.pid for each in answers)
+                self.unseen.clear()  # they have ended, and their pids may be used again
                 return self.parents
             for each, root in joining.items():
                 roots[each.pid] = self.members[each] = root

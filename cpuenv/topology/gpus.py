@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..text import whole_number
-from .machine import AMD, NVIDIA, Gpu
+from .machine import AMD, NVIDIA, Gpu, Machine
 from .root import Root
 
 PCI_FOLDER = "sys/bus/pci/devices"
@@ -92,3 +92,9 @@ def read_gpus(root: Root, nodes: dict[int, list[int]], online: list[int]) -> lis
             )
         )
     return gpus
+
+
+def with_all_gpus(machine: Machine, root: Root) -> Machine:
+    """A machine of one node is read without its GPUs, since they do not change a plan."""
+    nodes = dict(zip(machine.node_ids, machine.numa_nodes))
+    return machine._replace(gpus=machine.gpus or read_gpus(root, nodes, machine.online))
