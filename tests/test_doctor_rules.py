@@ -183,3 +183,10 @@ def test_what_is_said_of_a_crowd_can_be_followed():
     assert "15% of its wall time" in remark
     assert "fewer threads" not in remark
     assert "stopped spinning for 7.0 s" in crowd_remarks(trainer(**facts, slept=7).values())[1]
+
+
+def test_a_fix_keeps_a_jobs_claim_as_it_was_asked_for():
+    late = {"name": "OMP_NUM_THREADS", "count": 1, "line": "t.py:2", "pools": {"openblas": 8}}
+    facts = {"inside": trainer(late_settings=[late]), "run_flags": ("--trainers=4", "--claim")}
+    [finding] = diagnose(window([], {}, {"options": {"cpu0": "use"}}, **facts))
+    assert finding.fix.startswith("cpuenv run --trainers 4 --threads 1 --claim -- ")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import click
 
 from ..errors import Failure, say
+from ..policy.request import gather_options
 from ..topology.cgroups import read_quota
 from ..topology.root import LiveRoot
 from .layout import wrapped
@@ -60,6 +61,7 @@ def check(
     from ..doctor.diagnose import findings_in
     from ..doctor.examine import examine
     from ..system.tree import require_process
+    from ..tune.candidates import flags_for
     from . import process_table as drawing
     from .diagnosis import draw_worst
 
@@ -86,7 +88,8 @@ def check(
         verdict = drawing.draw_problems(problems) if problems else held
         notes = (wrapped(text, "note: ") for text in crowd_remarks(tracked.reported.values()))
         table, reasons = drawing.draw_table(members), drawing.draw_reasons(members)
-        window = replace(seen.window, run_flags=("--spawn",) * spawn + ("--claim",) * claim)
+        flags = *flags_for(gather_options(given, {})), *["--spawn"] * spawn, *["--claim"] * claim
+        window = replace(seen.window, run_flags=flags)
         worst = draw_worst(findings_in(window), window)
         click.echo("\n".join(["", *table, "", *reasons, *notes, *verdict, *worst]))
     if setup and not setup.request.adapts and read_quota(LiveRoot()) != setup.machine.quota:

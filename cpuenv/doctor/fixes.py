@@ -40,13 +40,20 @@ def job_command(window: Window) -> str:
     return line if is_fit else PLACEHOLDER
 
 
+def options_among(words: Sequence[str]) -> dict[str, str]:
+    pairs = dict(itertools.pairwise(part for word in words for part in word.split("=", 1)))
+    return {name: pairs[option.flag] for name, option in OPTIONS.items() if option.flag in pairs}
+
+
 def options_in_force(window: Window) -> dict[str, str] | None:
     """Those that the job was started with, or None if it runs without cpuenv."""
     planned = (each.options for each in window.processes.values() if each.options is not None)
-    options, is_placed = next(planned, None), spawns(window) or claims(window)
+    options, is_spawned = next(planned, None), spawns(window)
     if options is None:
         return None
-    return {n: v for n, v in options.items() if n in OPTIONS and not (is_placed and n == "rank")}
+    if claims(window):  # its plan is for one trainer, on what it has claimed
+        return options_among(run_flags(window))
+    return {n: v for n, v in options.items() if n in OPTIONS and not (is_spawned and n == "rank")}
 
 
 def run_flags(window: Window) -> list[str]:
@@ -103,9 +110,7 @@ def one_fix_for_all(findings: Sequence[Finding], window: Window) -> str:
         return ""
     now, options = options_in_force(window) or {}, dict[str, str]()
     for words in flags:
-        given = {
-            n: v for n, o in OPTIONS.items() for f, v in itertools.pairwise(words) if f == o.flag
-        }
+        given = options_among(words)
         options = {n: v for n, v in given.items() if now.get(n) != v} | options
     is_claimed = any("--claim" in words for words in flags) and not spawns(window)
     return line_for(window, "run", now | options, is_claimed)
