@@ -1,5 +1,6 @@
 """Findings about a trainer that waits for its loader."""
 
+from collections.abc import Callable
 from statistics import median
 
 from ..text import counted, duration_text
@@ -11,9 +12,18 @@ LONG_WAIT, COSTLY_RESTARTS = 0.15, 0.1
 FEWEST_STARTS = FEWEST_BATCHES = 3
 
 
-def timed_loaders(window: Window) -> list[tuple[Inside, Loader]]:
-    pairs = ((trainer, loader) for trainer in window.stepping for loader in trainer.loader_times)
-    return [(trainer, loader) for trainer, loader in pairs if loader.batches >= FEWEST_BATCHES]
+def costliest(
+    window: Window, seconds_lost: Callable[[Window, Loader], float], least_share: float
+) -> tuple[float, Inside, Loader] | None:
+    """The loader that loses the largest share of its trainer's time, if that is `least_share`."""
+    costs = (
+        (seconds_lost(window, loader) / trainer.loop_seconds, trainer, loader)
+        for trainer in window.stepping
+        for loader in trainer.loader_times
+        if loader.batches >= FEWEST_BATCHES
+    )
+    worst = max(costs, key=lambda cost: cost[0], default=None)
+    return worst if worst and worst[0] >= least_share else None
 
 
 def name_of(loader: Loader) -> str:
@@ -35,13 +45,9 @@ def steady_wait(window: Window, loader: Loader) -> float:
 
 
 def worker_restarts(window: Window) -> Finding | None:
-    def share_of(pair: tuple[Inside, Loader]) -> float:
-        return restart_seconds(window, pair[1]) / pair[0].loop_seconds
-
-    worst = max(timed_loaders(window), key=share_of, default=None)
-    if worst is None or share_of(worst) < COSTLY_RESTARTS:
+    if not (worst := costliest(window, restart_seconds, COSTLY_RESTARTS)):
         return None
-    loader = worst[1]
+    share, _, loader = worst
     return Finding(
         "worker-restarts",
         f"{name_of(loader)} started its {counted(loader.workers, 'worker')} {loader.starts:,}"
@@ -51,18 +57,14 @@ def worker_restarts(window: Window) -> Finding | None:
         "Make that loader once, outside the loop. Its workers then keep their copy of the dataset,"
         " so what the script changes in it, as with set_epoch, no longer reaches them. Later"
         " shuffles and augmentations draw other random numbers.",
-        share=share_of(worst),
+        share=share,
     )
 
 
 def measured_loader_bound(window: Window) -> Finding | None:
-    def share_of(pair: tuple[Inside, Loader]) -> float:
-        return steady_wait(window, pair[1]) / pair[0].loop_seconds
-
-    worst = max(timed_loaders(window), key=share_of, default=None)
-    if worst is None or share_of(worst) < LONG_WAIT:
+    if not (worst := costliest(window, steady_wait, LONG_WAIT)):
         return None
-    trainer, loader = worst
+    share, trainer, loader = worst
     workers, wait = loader.workers, steady_wait(window, loader) / loader.batches
     used = sum(each.batches for each in trainer.loader_times) - 1
     computing = max(1e-6, (trainer.seconds - trainer.waiting) / used)
@@ -75,7 +77,7 @@ def measured_loader_bound(window: Window) -> Finding | None:
         f"pid {trainer.pid} waited for {name_of(loader)}, with num_workers={workers}: a batch"
         f" takes {duration_text(loading)} to load, and {duration_text(computing)} to use",
         *workers_fix(window, Need(workers, loading / computing, min(1, load)), loader),
-        share=share_of(worst),
+        share=share,
     )
 
 
@@ -98,8 +100,9 @@ def seems_loader_bound(window: Window) -> Finding | None:
     """Judge by the threads' times, where no loader was timed."""
     if any(each.loader_times for each in window.inside.values()):
         return None
+    stalled = awaiting_a_stall(window)
     for main in window.threads:
-        if main.tid != main.pid or main.demand > 0.6 or main.pid in awaiting_a_stall(window):
+        if main.tid != main.pid or main.demand > 0.6 or main.pid in stalled:
             continue
         trainer = window.processes[main.pid]
         everyone = loader_workers(window, trainer, main)
