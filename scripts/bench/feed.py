@@ -63,19 +63,22 @@ def against_fixed(loader: str, seconds: float, rounds: int) -> None:
         )
 
 
-def delays(seconds: float) -> None:
+def delays(seconds: float, rounds: int) -> None:
     """How long the step takes beside busy workers."""
-    for name, (flags, workers, *scheduling) in {
+    cases = {
         "no workers": ("", 0),
         "2 workers": ("", 2),
         "8 workers": ("", 8),
         **{f"8 workers, {kind}": ("", 8, kind) for kind in ("nice", "batch", "idle")},
         "8 workers, a spare CPU": ("--loaders 1", 8),
-    }.items():
-        rates = measure(flags, "jpeg", workers, seconds / 10, *scheduling)[0]
-        print(
-            f"{name:24}{rates['step_ms']:6.1f} ms a step {rates['late']:6.1f} steps/s", flush=True
-        )
+    }
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name in cases}
+    for _ in range(rounds):
+        for name, (flags, workers, *scheduling) in cases.items():
+            runs[name].append(measure(flags, "jpeg", workers, seconds / 10, *scheduling)[0])
+    for name, rates in runs.items():
+        step, rate = (spread([run[key] for run in rates]) for key in ("step_ms", "late"))
+        print(f"{name:24}{step} ms a step, {rate} steps/s")
 
 
 def main() -> None:
@@ -87,7 +90,7 @@ def main() -> None:
     given = parser.parse_args()
     for part in given.parts:
         if part == "delays":
-            delays(given.seconds)
+            delays(given.seconds, given.rounds)
         else:
             against_fixed(part, given.seconds, given.rounds)
 
