@@ -14,15 +14,14 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from quota import inside, one_cpu_quota
+from results import Results, Run
 from rivals import SITUATIONS, Situation, Unavailable, rival_named
 from workloads import CROWDED, WORKLOADS
 
 TRAINER = str(Path(__file__).with_name("trainer.py"))
 LONGEST_TURN = 900
-Result = dict[str, Any]
 
 
 class Team:
@@ -31,7 +30,7 @@ class Team:
     def __init__(self, links: list[socket.socket], scratch: Path, situation: Situation) -> None:
         self.links, self.scratch, self.situation = links, scratch, situation
 
-    def measure(self, workload: str, seconds: float, weighs: bool) -> Result:
+    def measure(self, workload: str, seconds: float, weighs: bool) -> Run:
         folder, situation = tempfile.mkdtemp(dir=self.scratch), self.situation
         for link in self.links:
             is_last = link is self.links[-1]
@@ -90,48 +89,45 @@ def stop(launcher: subprocess.Popen[bytes]) -> None:
     launcher.wait()
 
 
-def compare(title: str, situation: Situation, given: argparse.Namespace) -> Iterator[Result]:
+def compare(title: str, situation: Situation, given: argparse.Namespace, results: Results) -> None:
+    rivals = given.rivals or list(situation.rivals)
+    workloads = given.workloads or situation.workloads
+    if all(results.count(title, workload, rivals) >= given.rounds for workload in workloads):
+        return
     with contextlib.ExitStack() as stack:
-        try:
-            group = stack.enter_context(one_cpu_quota()) if situation.quota else None
-        except Unavailable as why:
-            yield from (
-                {"rival": rival, "skipped": f"unmeasured: {why}"} for rival in situation.rivals
-            )
-            return
+        group = stack.enter_context(one_cpu_quota()) if situation.quota else None
         teams = {}
-        for rival in given.rivals or situation.rivals:
+        for rival in rivals:
             try:
                 teams[rival] = stack.enter_context(started(rival, situation, group))
             except Unavailable as why:
-                yield {"rival": rival, "skipped": str(why)}
-        workloads = given.workloads or situation.workloads
+                print(f"{title}: {rival} is left out: {why}", file=sys.stderr)
+        weighs = situation.workloads != CROWDED
         for round_ in range(given.rounds):
             print(f"{title}: round {round_ + 1} of {given.rounds}", file=sys.stderr, flush=True)
             for workload in workloads:
-                for rival in random.sample(list(teams), len(teams)):
-                    weighs = round_ == 0 and situation.workloads != CROWDED
-                    measured = teams[rival].measure(workload, given.seconds, weighs)
-                    yield {"rival": rival, "workload": workload, "round": round_, **measured}
+                if results.count(title, workload, list(teams)) <= round_:
+                    order = random.sample(list(teams), len(teams))
+                    runs = {r: teams[r].measure(workload, given.seconds, weighs) for r in order}
+                    results.add(title, workload, {rival: runs[rival] for rival in teams})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "output", type=Path, help="the file for the results, one JSON object a line"
-    )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("output", type=Path, help="the results; rounds that it holds are skipped")
+    parser.add_argument("--rounds", type=int, default=5, help="in all")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a measurement")
     parser.add_argument("--situations", nargs="+", choices=SITUATIONS, default=list(SITUATIONS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--rivals", nargs="+", help="in place of each situation's own")
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, to remove the cgroup
-    given.output.parent.mkdir(parents=True, exist_ok=True)
-    with given.output.open("w") as output:
-        for title in given.situations:
-            for result in compare(title, SITUATIONS[title], given):
-                print(json.dumps({"situation": title, **result}), file=output, flush=True)
+    results = Results(given.output)
+    for title in given.situations:
+        try:
+            compare(title, SITUATIONS[title], given, results)
+        except Unavailable as why:
+            print(f"{title} is left out: {why}", file=sys.stderr)
 
 
 if __name__ == "__main__":

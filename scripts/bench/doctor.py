@@ -223,6 +223,7 @@ def tell_cost(name: str, measure: Callable[[str], float]) -> None:
 
 
 def cost_to_tiny_steps() -> None:
+    tell_cost("tiny-transformer", in_brief_turns)
     tell_cost("tiny-fed", in_brief_turns)
 
 

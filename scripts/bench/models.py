@@ -58,6 +58,11 @@ def tiny_fed() -> Step:
     return training(model, lambda: model(next(batches)).square().mean())
 
 
+def tiny_transformer() -> Step:
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    return regression(nn.TransformerEncoder(layer, 6), 4, 8, 8)
+
+
 def conv() -> Step:
     layers: list[nn.Module] = []
     for inputs, outputs in (3, 32), (32, 64):
@@ -75,6 +80,13 @@ def wide_conv() -> Step:
 def transformer() -> Step:
     layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
     return regression(nn.TransformerEncoder(layer, 2), 16, 64, 128)
+
+
+def ragged() -> Step:
+    """Sequences of 32 to 159 tokens, in a new length at each step."""
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(128, 4, 512, batch_first=True), 2)
+    lengths = (32 + step * 37 % 128 for step in itertools.count())
+    return training(model, lambda: model(torch.randn(16, next(lengths), 128)).square().mean())
 
 
 def batch_norm(*shape: int) -> Step:

@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from workloads import CROWDED, FIGHTING
 
 PYTHON = sys.executable
+RANK_VARIABLES = "RANK LOCAL_RANK GROUP_RANK WORLD_SIZE LOCAL_WORLD_SIZE TORCHELASTIC_RUN_ID"
 Rival = Callable[[int, Path], list[list[str]]]
 """Given the trainers and a scratch folder, the commands that a script's path is appended to."""
 
@@ -61,6 +63,19 @@ def run_cpu_each(trainers: int, scratch: Path) -> list[list[str]]:
     return equipped_run_cpu(1, scratch) * trainers
 
 
+def torchrun_each(trainers: int, scratch: Path) -> list[list[str]]:
+    """Its variables are hidden, or frameworks would set up distributed training."""
+    hidden = [word for name in RANK_VARIABLES.split() for word in ("-u", name)]
+    launcher = [PYTHON, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--no-python"]
+    ports = range(29655, 29655 + trainers)
+    return [[*launcher, "--master-port", str(port), "env", *hidden, PYTHON] for port in ports]
+
+
+def each_with_its_rank(trainers: int, scratch: Path) -> list[list[str]]:
+    run = [PYTHON, "-m", "cpuenv", "run", "--trainers", str(trainers), "--rank"]
+    return [[*run, str(rank), "--", PYTHON] for rank in range(trainers)]
+
+
 NONE, TORCHRUN, EQUIPPED = "no launcher", "torchrun", "run_cpu, equipped"
 DEFAULT = "cpuenv"
 RIVALS: dict[str, Rival] = {
@@ -78,8 +93,15 @@ IN_A_CROWD: dict[str, Rival] = {
     "passive": each_alone("env", "OMP_WAIT_POLICY=passive"),
     "run_cpu each": run_cpu_each,
     UNTOLD: each_alone(PYTHON, "-m", "cpuenv", "run", "-q", "--"),
-    TOLD: cpuenv(),
+    TOLD: each_with_its_rank,
 }
+NAMED = RIVALS | IN_A_CROWD | {"torchrun each": torchrun_each}
+
+
+class Whole(NamedTuple):
+    title: str
+    rivals: tuple[str, ...]
+    rounds: int
 
 
 @dataclass(frozen=True)
@@ -99,15 +121,31 @@ class Situation:
 def rival_named(name: str) -> Rival:
     if "=" in name:
         return lambda *given: [["env", name, *words] for words in cpuenv()(*given)]
-    return cpuenv(name) if name.startswith("--") else (RIVALS | IN_A_CROWD)[name]
+    return cpuenv(name) if name.startswith("--") else NAMED[name]
 
 
 MAIN = (NONE, TORCHRUN, EQUIPPED, DEFAULT)
 ALLOCATING = ("dssm", "conv", "wide-conv", "bn-215857x64")
 FEW = ("dssm", "mlp", "sklearn")
 BESIDE = tuple(name for name in IN_A_CROWD if name != TOLD)
-WHOLE = {1: "whole programs, alone", 2: "whole programs, two at once"}
+WHOLE = {
+    1: Whole("whole programs, alone", (NONE, EQUIPPED, DEFAULT), rounds=5),
+    2: Whole(
+        "whole programs, two at once",
+        (TOLD, NONE, "torchrun each", "run_cpu each", UNTOLD),
+        rounds=3,
+    ),
+}
+WITHOUT_CACHE = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"
 SITUATIONS = {
+    "tiny operations": Situation(
+        1,
+        (NONE, DEFAULT, WITHOUT_CACHE, "--malloc tcmalloc"),
+        workloads=("tiny", "tiny-transformer"),
+    ),
+    "large tensors": Situation(
+        1, (NONE, DEFAULT, WITHOUT_CACHE), workloads=(*ALLOCATING, "loader", "ragged")
+    ),
     "pools that fight": Situation(1, MAIN, workloads=FIGHTING),
     "2 trainers": Situation(2, (*MAIN, "--malloc tcmalloc"), workloads=ALLOCATING),
     "1 trainer, quota": Situation(1, MAIN, quota=True, workloads=FEW),

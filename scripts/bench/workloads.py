@@ -49,10 +49,12 @@ WORKLOADS: dict[str, Callable[[], Step]] = {
     "loader": with_torch("loader"),
     "numpy": numpy_job,
     "sklearn": sklearn_job,
+    "ragged": with_torch("ragged"),
     "tiny": with_torch("tiny"),
+    "tiny-transformer": with_torch("tiny_transformer"),
     "tiny-fed": with_torch("tiny_fed"),
 }
-BENCHMARKED = tuple(name for name in WORKLOADS if not name.startswith("tiny"))
+BENCHMARKED = tuple(name for name in WORKLOADS if not name.startswith(("tiny", "ragged")))
 FIGHTING = ("kmeans", "logistic", "numpy-scipy", "numpy-torch", "busy-pool")
 CROWDED = ("mlp", "transformer", "boosting", "xgboost", "sklearn", "agent")
 IN_JOBS = (*FIGHTING, "heavy-loader", "numpy-alone", "boosting", "xgboost", "agent", "burn")
