@@ -29,7 +29,7 @@ NOT_INSTALLED = ["loky", "lightning_fabric"]  # the first has a copy in joblib
 REQUIREMENTS = {
     "accelerate": "accelerate{} torch==1.8.1 packaging",
     "catboost": "catboost{} numpy<1.20",
-    "datasets": "datasets{} pyarrow==14.* huggingface_hub<0.20",
+    "datasets": "datasets{} pyarrow==11.* huggingface_hub<0.20",
     "distributed": "distributed{}",
     "joblib": "joblib{}",
     "lightgbm": "lightgbm{} numpy<1.20 scikit-learn<0.24",

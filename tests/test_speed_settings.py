@@ -26,6 +26,18 @@ def faults():
 counts = [faults() for _ in range(13)]
 print(counts[-1] - counts[2])
 """
+# glibc counts a block in a thread's cache as in use.
+COUNT_CACHED = """
+#include <malloc.h>
+#include <stdio.h>
+int main(void) {
+    void *blocks[20];
+    for (int n = 0; n < 20; n++) blocks[n] = malloc(504);
+    int before = mallinfo().uordblks;
+    for (int n = 0; n < 20; n++) free(blocks[n]);
+    return printf("%d", 20 - (before - mallinfo().uordblks) / 512) < 0;
+}
+"""
 PRINT_PRELOAD = """
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,6 +61,12 @@ def variables(wish="auto", environ=None, **facts):
 def test_freed_memory_is_not_faulted_in_again(under, start):
     usual = int(python(CHURN, under=[CPUENV, "run", "--malloc", "system"]).stdout)
     assert int(python(start + CHURN, under=under).stdout) * 100 < usual
+
+
+@needs("gcc")
+def test_a_few_small_blocks_stay_in_the_thread_cache(tmp_path):
+    program = compile_c(COUNT_CACHED, tmp_path / "program", "-O0", "-w")
+    assert cpuenv("run", program).stdout == "3"
 
 
 def test_leaving_with_lets_glibc_return_memory_again():

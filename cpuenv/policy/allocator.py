@@ -15,9 +15,10 @@ ALLOCATOR_NAMES = ("malloc", "libasan", "libtsan", "liblsan", "libhoard", "libsc
 GLIBC_SETTINGS = {
     "mmap_threshold": 32 << 20,  # more fragments the heap, and glibc before 2.35 rejects it
     "trim_threshold": 1 << 30,
-    # Small cached blocks sit between freed tensors, and keep those from merging.
+    # Small cached blocks sit between freed tensors, and keep those from merging. But tiny
+    # operations need the thread cache, so it keeps three blocks of each size in place of seven.
     "mxfast": 0,
-    "tcache_count": 0,
+    "tcache_count": 3,
 }
 OLD_VARIABLES = {
     "mmap_threshold": "MALLOC_MMAP_THRESHOLD_",
