@@ -5,8 +5,16 @@ Importing typing or collections.abc would take longer than the whole start-up ho
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Generator, Iterable, Mapping, MutableMapping
-    from typing import Any, Final, Literal, Protocol
+    from collections.abc import (
+        Callable,
+        Collection,
+        Generator,
+        Iterable,
+        Mapping,
+        MutableMapping,
+        Sequence,
+    )
+    from typing import Any, Final, Literal, NoReturn, Protocol
 
     Changes = Mapping[str, str | None]
     """New values of variables. None removes one."""
@@ -16,4 +24,4 @@ if TYPE_CHECKING:
     """See `around` in libraries/patching.py."""
 else:
     Any = Callable = Collection = Generator = Iterable = Mapping = MutableMapping = object
-    Changes = Final = Maker = Patch = Protocol = object
+    Changes = Final = Maker = NoReturn = Patch = Protocol = Sequence = object

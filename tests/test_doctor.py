@@ -146,7 +146,7 @@ def test_another_users_process(command, status, words, start):
     pid = ready(start(*TWO_CPUS, *FAULTS, "spinners", "6"), 6).pid
     code = f"""
         import os, sys, cpuenv.cli.main as cli, cpuenv.cli.doctor, cpuenv.cli.pin
-        import cpuenv.cli.diagnosis
+        import cpuenv.cli.diagnosis, cpuenv.cli.group
         import cpuenv.cli.progress, cpuenv.doctor.observe, cpuenv.doctor.checkup, locale
         import cpuenv.doctor.diagnose, cpuenv.doctor.pin, cpuenv.topology.gpus
         os.setuid(65534)

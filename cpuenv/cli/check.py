@@ -21,7 +21,7 @@ from .options import (
     quiet_option,
     spawn_option,
 )
-from .run import prepare
+from .prepare import prepare
 
 HELD, BROKEN, COULD_NOT_TELL = range(3)
 

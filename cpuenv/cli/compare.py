@@ -83,10 +83,10 @@ def compare(
     itself = sys.argv[:1] if os.path.basename(sys.argv[0]) == "cpuenv" else ["-m", "cpuenv"]
     run = [sys.executable, *itself, "run", "-q", "--grace", str(grace)]
     run += [*flags_for(gather_options(given, {})), *["--spawn"] * spawn, *["--claim"] * claim]
-    launched = Job(None, inspect_program(sys.executable), [*run, "--", *command])
+    launched = Job(program=inspect_program(sys.executable), command=[*run, "--", *command])
     # Under --spawn both sides need the copies, which CPUENV_OFF still starts.
     copies = [*run, "--trainers", str(setup.plan.trainers), "--", *command]
-    bare = launched._replace(command=copies) if spawn else Job(None, program, command)
+    bare = launched._replace(command=copies) if spawn else Job(program=program, command=command)
     with open_session(program, command, False, metric, minimize, budget) as session:
         say(f"this runs the command several times, side effects included, for up to {budget:g} s")
         sides = Side("without cpuenv", bare, is_bare=True), Side("with cpuenv", launched)

@@ -2,99 +2,48 @@
 
 import os
 import sys
-from typing import NoReturn
 
-import click
+from ..errors import Failure, say
+from ..hints import Mapping, NoReturn
 
-from .. import __version__
-from ..errors import BadUsage, Failure, say
-
-# Each command lives in the module of its name, which is imported only when it is needed.
-COMMANDS = (
-    "run",
-    "sweep",
-    "check",
-    "compare",
-    "export",
-    "show",
-    "doctor",
-    "pin",
-    "tune",
-    "capture",
-)
-NEED_POSIX = ("sweep", "check", "compare", "pin", "tune")
 INTERRUPTED = 130
+READ_BY_CLICK = ("CPUENV_QUIET", "CPUENV_GRACE", "_CPUENV_COMPLETE")
 
 
-def unavailable() -> NoReturn:
-    raise BadUsage("this command is not available on this system")
+def plain_run(words: list[str], environ: "Mapping[str, str]") -> tuple[list[str], bool] | None:
+    """For `run [-q] [--] COMMAND`, return the command and whether to be quiet.
 
-
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        if cmd_name in NEED_POSIX and os.name != "posix":
-            return click.Command(
-                cmd_name,
-                callback=unavailable,
-                context_settings={"ignore_unknown_options": True, "allow_extra_args": True},
-                short_help="Not available on this system.",
-            )
-        module = __import__(f"{__package__}.{cmd_name}", fromlist=[cmd_name])
-        command: click.Command = getattr(module, cmd_name)
-        return command
-
-
-@click.group(
-    cls=Commands,
-    invoke_without_command=True,
-    subcommand_metavar="COMMAND [ARGS]...",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-@click.version_option(__version__, prog_name="cpuenv", message="%(prog)s %(version)s")
-@click.pass_context
-def cpuenv(context: click.Context) -> None:
-    """Set thread counts and CPU affinity for a training job, from what the machine has.
-
-    \b
-    Examples:
-      cpuenv run -- python train.py
-      cpuenv sweep jobs.txt
-      cpuenv check -- python train.py
-      cpuenv compare -- python train.py
-      cpuenv show --trainers 4
-      eval $(cpuenv export 4)
-      cpuenv doctor 4321
-      cpuenv tune -- python train.py
-
-    \b
-    Tab completion (also zsh_source and fish_source):
-      eval "$(_CPUENV_COMPLETE=bash_source cpuenv)"
+    That form stands in front of every job, and importing click would double its time.
     """
-    if context.invoked_subcommand is None:
-        click.echo(context.get_help())
+    if words[:1] != ["run"] or os.name != "posix" or any(map(environ.get, READ_BY_CLICK)):
+        return None
+    is_quiet = words[1:2] in (["-q"], ["--quiet"])
+    command = words[1 + is_quiet :]
+    if command[:1] == ["--"]:
+        return command[1:], is_quiet
+    return (command, is_quiet) if command and not command[0].startswith("-") else None
+
+
+def dispatch() -> int | None:
+    if plain := plain_run(sys.argv[1:], os.environ):
+        from .prepare import prepare
+
+        command, is_quiet = plain
+        prepare(command, spawn=False, claim=False, quiet=is_quiet, given={}).starts()[0]()
+    from .group import invoke
+
+    return invoke()
 
 
 def fail(message: str, status: int) -> NoReturn:
+    from .group import meant_export
+
     say(message)
     if meant_export(sys.argv[1:]) and not os.isatty(1):
         from ..launcher.shell import FAIL
 
-        click.echo(FAIL)  # `eval` takes its status from the code, not from us
+        print(FAIL, flush=True)  # `eval` takes its status from the code, not from us
     sys.exit(status)
-
-
-def meant_export(arguments: list[str]) -> bool:
-    named = [word for word in arguments if word in COMMANDS]
-    if named:
-        return named[0] == "export"
-    from difflib import get_close_matches
-
-    return bool(get_close_matches("export", [word.lower() for word in arguments]))
 
 
 def main() -> NoReturn:
@@ -107,12 +56,10 @@ def main() -> NoReturn:
             variables = {**dict.fromkeys(os.environ), **runtime.exported}
             runtime.handle(Replanned(plan=None, variables=variables))
     try:
-        sys.exit(cpuenv.main(prog_name="cpuenv", standalone_mode=False))
+        sys.exit(dispatch())
     except Failure as error:
         fail(f"error: {error}", error.status)
-    except click.ClickException as error:
-        fail(f"error: {' '.join(error.format_message().split())}", error.exit_code)
-    except click.Abort:
+    except KeyboardInterrupt:
         fail("interrupted", INTERRUPTED)
     except MemoryError:
         fail("error: out of memory", 1)

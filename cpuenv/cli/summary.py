@@ -1,8 +1,9 @@
 """The few lines that `run`, `export` and `pin` write to stderr."""
 
-from collections.abc import Mapping
+from __future__ import annotations
 
 from ..errors import say, warn
+from ..hints import Mapping
 from ..job.setup import Setup
 from ..job.summary import summary_lines
 from ..libraries.patching import PACKAGES, library_class, skipped_names

@@ -50,7 +50,7 @@ def observe_command(
     from .examine import examine
 
     try:
-        job = Job(None, inspect_program(locate(command[0])), command)
+        job = Job(program=inspect_program(locate(command[0])), command=command)
     except Failure as error:
         raise Failure(str(error), COULD_NOT_LOOK) from None
     seen = examine(job, stdout, seconds, GRACE if seconds else math.inf)

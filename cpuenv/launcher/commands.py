@@ -1,10 +1,11 @@
 """What particular commands need, and whether the start-up hook will reach one."""
 
-import os
-import re
-import sys
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
+import os
+import sys
+
+from ..hints import Mapping, Sequence
 from ..job.environment import HOOK_FOLDER
 from ..job.program import Program
 from ..policy import kmp
@@ -16,6 +17,7 @@ MPI_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
 HOST_FLAG = r"\s(?:--?(?:default-)?(?:host|machine)file|(?:--?host|-H)[\s=]+(\S+))"
 NODE_COUNTS = ("SLURM_JOB_NUM_NODES", "NHOSTS", "PBS_NUM_NODES", "FLUX_JOB_NNODES")
 SCRIPT_BYTES = 1 << 16
+TOO_OLD = ("2", *(f"3.{minor}" for minor in range(8)))
 
 
 def text_of(program: Program, command: Sequence[str]) -> str:
@@ -30,6 +32,8 @@ def text_of(program: Program, command: Sequence[str]) -> str:
 
 
 def spans_machines(text: str, environ: Mapping[str, str]) -> bool:
+    import re
+
     here = {"localhost", "127.0.0.1", os.uname().nodename}
     lists = (hosts.strip("'\"").split(",") for hosts in re.findall(HOST_FLAG, text))
     named = {host.partition(":")[0] for hosts in lists for host in hosts}
@@ -62,12 +66,14 @@ def python_flags(words: Sequence[str]) -> str:
     for word in remaining:
         if not word.startswith("-"):
             break
-        flags = re.match("-([^-cmWX]*)(.?)(.*)", word, re.DOTALL)
-        letters += flags[1] if flags else ""
-        if flags and flags[2] in ("c", "m"):
-            break
-        if flags and flags[2] in ("W", "X") and not flags[3]:
-            next(remaining, None)
+        for place, letter in enumerate(word[1:], 2):
+            if letter in "cm":
+                return letters
+            if letter in "WX" and not word[place:]:  # its value is the next word
+                next(remaining, None)
+            if letter in "-WX":
+                break
+            letters += letter
     return letters
 
 
@@ -79,10 +85,10 @@ def hook_obstacle(program: Program, command: Sequence[str]) -> str | None:
     flags = python_flags(words) if program.is_python else ""
     if "S" in flags:
         return "python -S skips it"
-    if old := re.match(
-        r"python(2|3\.[0-7]\b)", os.path.basename(os.path.realpath(program.interpreter))
-    ):
-        return f"Python {old[1]} is too old for it"
+    name = os.path.basename(os.path.realpath(program.interpreter))
+    version = name.removeprefix("python") if name.startswith("python") else ""
+    if old := {version[:1], version.rstrip("dmu")}.intersection(TOO_OLD):
+        return f"Python {min(old)} is too old for it"
     ignores_path = {"I", "E"}.intersection(flags)
     if not ignores_path and os.pathsep not in HOOK_FOLDER:
         return None

@@ -1,12 +1,14 @@
 """Become the user's command, leaving no trace of Python in it."""
 
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]  # `signal` takes 6 ms to import
 import errno
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import NoReturn
 
 from ..errors import Failure, warn
+from ..hints import Changes, NoReturn, Sequence
 from ..job.environment import inherited_node, job_changes, slice_of
 from ..job.program import NOT_EXECUTABLE, NOT_FOUND, Program
 from ..job.setup import Setup
@@ -29,10 +31,7 @@ def original_environment() -> dict[str, str]:
 
 
 def become(
-    setup: Setup | None,
-    program: Program,
-    command: Sequence[str],
-    extra: Mapping[str, str | None] = {},
+    setup: Setup | None, program: Program, command: Sequence[str], extra: Changes
 ) -> NoReturn:
     """Become the command. Without a `setup`, as under CPUENV_OFF, only `extra` changes."""
     environ = original_environment()
@@ -61,8 +60,6 @@ def prepare(
 
 
 def replace_process(path: str, command: Sequence[str], environ: dict[str, str]) -> NoReturn:
-    import signal
-
     for stream in sys.stdout, sys.stderr:
         if stream is not None:
             stream.flush()

@@ -1,17 +1,18 @@
 """A planned command, ready to be started as one process or as one for each trainer."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+from __future__ import annotations
 
+import os
+
+from ..hints import Callable, Changes, Sequence
 from ..job.program import Program
 from ..job.setup import Setup
+from ..record import Record
 from .execute import become
 
 
-class Job(NamedTuple):
-    setup: Setup | None
+class Job(Record):
+    setup: Setup | None = None
     """None leaves the command's settings alone."""
     program: Program
     command: Sequence[str]
@@ -19,19 +20,23 @@ class Job(NamedTuple):
     """Under --spawn, how many."""
 
     def starts(
-        self, extra: Mapping[str, str | None] = {}, stdout: int | None = None
+        self, extra: Changes | None = None, stdout: int | None = None
     ) -> list[Callable[[], object]]:
         """Each of these makes the calling process one of the job's, with `extra` variables."""
         starts: list[Callable[[], object]]
+        changes = extra or {}
         if self.copies:
             from .spawn import rank_starts
 
-            starts = rank_starts(self.setup, self.copies, self.program, self.command, extra)
+            starts = rank_starts(self.setup, self.copies, self.program, self.command, changes)
         else:
-            starts = [partial(become, self.setup, self.program, self.command, extra)]
-        return starts if stdout is None else [partial(writing_to, stdout, s) for s in starts]
+            starts = [lambda: become(self.setup, self.program, self.command, changes)]
+        return starts if stdout is None else [writing_to(stdout, start) for start in starts]
 
 
-def writing_to(stdout: int, start: Callable[[], object]) -> None:
-    os.dup2(stdout, 1)
-    start()
+def writing_to(stdout: int, start: Callable[[], object]) -> Callable[[], None]:
+    def redirect_and_start() -> None:
+        os.dup2(stdout, 1)
+        start()
+
+    return redirect_and_start

@@ -52,7 +52,8 @@ class Session:
 
     def run(self, candidate: Candidate, limit: float, is_bare: bool = False) -> Trial:
         copies = candidate.setup.plan.trainers if self.spawn else 0
-        job = Job(None if is_bare else candidate.setup, self.program, self.command, copies)
+        setup = None if is_bare else candidate.setup
+        job = Job(setup=setup, program=self.program, command=self.command, copies=copies)
         return self.run_job(job, limit, is_bare)
 
     def variables(self, is_bare: bool, observer: Observer) -> dict[str, str | None]:
