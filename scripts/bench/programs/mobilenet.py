@@ -32,4 +32,4 @@ for expansion, width, blocks, stride in STAGES:
         layers.append(InvertedResidual(inputs, width, expansion, 1 if block else stride))
         inputs = width
 head = activated_conv(320, 1280, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 1000)
-train(nn.Sequential(*layers, *head), steps=5)
+train(nn.Sequential(*layers, *head), steps=3)

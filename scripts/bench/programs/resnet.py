@@ -21,4 +21,4 @@ torch.manual_seed(0)
 widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
 stem = normalized_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
 head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
-train(nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head), steps=5)
+train(nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head), steps=4)
