@@ -11,9 +11,12 @@ from pathlib import Path
 
 
 def train(dataset, work, seconds=2.5, **loading):
+    launched = time.monotonic()
     import torch
 
     optimizer, started = torch.optim.SGD([torch.zeros(1)]), None
+    # doctor looks at an older job more seldom, and on a busy machine the start takes long.
+    seconds = max(seconds, 0.75 * (time.monotonic() - launched))
     for _ in torch.utils.data.DataLoader(dataset, None, sampler=range(10**6), **loading):
         work()
         optimizer.step()
