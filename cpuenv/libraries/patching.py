@@ -160,7 +160,7 @@ class Threading:
             if heap.keeps_freed_memory():
                 arena = heap.anchor_this_thread()
                 yield None
-                heap.shrink_arenas([arena])
+                heap.shrink_own_arena(arena)
 
         if RUNNING in purposes:
             with tolerate(Exception, "cannot patch this version of threading"):

@@ -6,6 +6,7 @@ Keeping it speeds up a loop that allocates the same again. A worker that has fin
 from __future__ import annotations
 
 import os
+import time
 
 from ..hints import Any, Callable
 from ..policy.allocator import ADDED, GLIBC_SETTINGS, OLD_VARIABLES, entries
@@ -16,6 +17,7 @@ BUSY_GROWTH, IDLE_GROWTH = 64 << 20, 16 << 20
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 1.0
 LOWERED: list[str] = []
 ARENA_BYTES, ANCHOR_BYTES, LARGE_BLOCK_BYTES = 64 << 20, 16, 128 << 10
+BRIEF_THREAD_SECONDS = 0.002  # of CPU time, which is too little to fill an arena
 FREE_BYTES = 8  # the place of fordblks in mallinfo2
 ANCHORS: dict[int, int] = {}
 JOB_HAS_SET: list[str] = []  # a name, once the job may have called mallopt itself
@@ -47,6 +49,32 @@ def anchor_this_thread() -> int:
     if ANCHORS.setdefault(block // ARENA_BYTES, block) != block:
         libc().free(block)
     return int(block // ARENA_BYTES)
+
+
+def shrink_own_arena(arena: int) -> None:
+    """For a thread that is about to end. A block in its cache can keep the top from shrinking."""
+    shrink_arenas([arena])
+    if time.thread_time() > BRIEF_THREAD_SECONDS and has_large_free_block():
+        release_free_blocks()
+
+
+def has_large_free_block() -> bool:
+    """Whether the calling thread's arena can supply one that is already in memory."""
+    import ctypes
+
+    if not (block := libc().malloc(IDLE_GROWTH)):
+        return False
+    page, flags = os.sysconf("SC_PAGESIZE"), ctypes.c_ubyte()
+    middle = (block + IDLE_GROWTH // 2) // page * page
+    libc().mincore(ctypes.c_void_p(middle), ctypes.c_size_t(page), ctypes.byref(flags))
+    libc().free(block)
+    return bool(flags.value & 1)
+
+
+def release_free_blocks() -> None:
+    import ctypes
+
+    ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(IDLE_GROWTH // 2))
 
 
 def shrink_arenas(arenas: list[int]) -> None:
@@ -104,10 +132,8 @@ class Trimmer:
 
     def trim(self) -> None:
         if keeps_freed_memory():
-            import ctypes
-
             shrink_arenas(list(ANCHORS))
-            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(IDLE_GROWTH // 2))
+            release_free_blocks()
         self.size, self.trimmed = resident_bytes(), procfs.now()
 
     def after_work(self, has_more: Callable[[], bool] = bool) -> None:
