@@ -83,10 +83,12 @@ def transformer() -> Step:
 
 
 def ragged() -> Step:
-    """Sequences of 32 to 159 tokens, in a new length at each step."""
+    """Two batches of 32 to 159 tokens. Their lengths change, but each step has the same work."""
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(128, 4, 512, batch_first=True), 2)
-    lengths = (32 + step * 37 % 128 for step in itertools.count())
-    return training(model, lambda: model(torch.randn(16, next(lengths), 128)).square().mean())
+    offsets = (step * 37 % 128 for step in itertools.count())
+    lengths = (length for offset in offsets for length in (32 + offset, 159 - offset))
+    train = training(model, lambda: model(torch.randn(16, next(lengths), 128)).square().mean())
+    return lambda: (train(), train())
 
 
 def batch_norm(*shape: int) -> Step:
