@@ -19,6 +19,8 @@ GLIBC_SETTINGS = {
     # operations need the thread cache, so it keeps three blocks of each size in place of seven.
     "mxfast": 0,
     "tcache_count": 3,
+    # Python asks glibc only for larger blocks, so its growing lists stay out of the cache.
+    "tcache_max": 512,
 }
 OLD_VARIABLES = {
     "mmap_threshold": "MALLOC_MMAP_THRESHOLD_",

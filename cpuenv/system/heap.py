@@ -32,7 +32,7 @@ def keeps_freed_memory() -> bool:
 
 def keep_little() -> None:
     """For a worker that has no tasks, so that nothing shows when it has finished."""
-    if keeps_freed_memory():
+    if keeps_freed_memory() and not LOWERED:
         LOWERED.append("trim_threshold")
         mallopt.set_parameters(LOWERED, {"trim_threshold": IDLE_GROWTH})
 

@@ -1,5 +1,6 @@
 """Workers that use memory and then idle. Usage: KIND START_METHOD. Prints the tree's MiB."""
 
+import ctypes
 import multiprocessing
 import os
 import resource
@@ -19,7 +20,19 @@ def use_memory(_=None):
     return len(arrays)
 
 
+def leave_only_small_holes():
+    """As chance can. The block of a growing list then comes from the top, between the arrays."""
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_size_t
+    for block in [libc.malloc(200) for _ in range(60)][::2]:
+        libc.free(ctypes.c_void_p(block))
+    end = libc.sbrk(0)
+    while libc.malloc(608) < end:  # the size of a list of 65 to 76
+        pass
+
+
 def use_memory_and_idle(done):
+    leave_only_small_holes()
     use_memory()
     done.release()
     time.sleep(600)
@@ -51,7 +64,7 @@ def start_threads(stay):
         time.sleep(600 * stay)
 
     if stay:
-        __import__("ctypes").CDLL("libgomp.so.1")  # as a job that has the monitor
+        ctypes.CDLL("libgomp.so.1")  # as a job that has the monitor
     threads = [threading.Thread(target=work, daemon=True) for _ in range(8)]
     for thread in threads:
         thread.start()
