@@ -11,13 +11,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from results import Results, Round, Run
+from results import Results, Round
 from rivals import PYTHON, WHOLE, rival_named
-
-from cpuenv.system.tree import ProcessTree, proportional_bytes
+from whole_run import WholeRun
 
 FOLDER = Path(__file__).with_name("programs")
 PROGRAMS = sorted({path.stem for path in FOLDER.glob("*.py")} - {"photos", "sentences", "images"})
@@ -27,54 +25,36 @@ GROUPS = {
     "the two image networks": NETWORKS,
 }
 DOWNLOAD = "import sentence_transformers as s; s.SentenceTransformer('all-MiniLM-L6-v2')"
-SAMPLE_SECONDS = 0.5
-CUT_OFF = 2.5  # times the fastest run of the program
+# A shared host's speed drifts within seconds, so lone programs take turns. A longer pause would
+# pass for idleness with cpuenv's monitor, and any pause would hide part of a crowd from it.
+TURN_SECONDS = 0.1
+CUT_OFF = 2.0  # times the fastest run of the program
 
 
-def measure(rival: str, program: str, copies: int, limit: float) -> Run:
-    with tempfile.TemporaryDirectory() as scratch, open(f"{scratch}/log", "w") as log:
-        script, streams = str(FOLDER / f"{program}.py"), {"stdout": log, "stderr": log}
-        lines, tree, peak = rival_named(rival)(copies, Path(scratch)), ProcessTree(os.getpid()), 0
-        before, started = os.times(), time.perf_counter()
-        jobs = [subprocess.Popen([*words, script], cwd=scratch, **streams) for words in lines]
-        sampled = started
-        try:
-            while None in [job.poll() for job in jobs] and time.perf_counter() < started + limit:
-                time.sleep(0.02)
-                if time.perf_counter() > sampled + SAMPLE_SECONDS:
-                    sampled = time.perf_counter()
-                    peak = max(peak, proportional_bytes(tree.refresh().keys() - {os.getpid()}))
-            seconds, statuses = time.perf_counter() - started, [job.poll() for job in jobs]
-        finally:
-            end(tree, jobs)
-        after = os.times()
-        if any(statuses):
-            raise SystemExit(f"{program} failed under {rival}:\n{Path(log.name).read_text()}")
-    return {
-        "rate": 1 / seconds,
-        "is_cut_off": None in statuses,
-        "peak_mib": peak / 2**20,
-        "cpu_seconds": after.children_user - before.children_user,
-        "kernel_seconds": after.children_system - before.children_system,
-    }
-
-
-def end(tree: ProcessTree, jobs: list[subprocess.Popen[bytes]]) -> None:
-    for pid in tree.refresh().keys() - {os.getpid()}:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    for job in jobs:
-        job.wait()
+def measure(rivals: list[str], program: str, copies: int, limit: float = math.inf) -> Round:
+    """Run the program under each rival, in turns."""
+    with contextlib.ExitStack() as stack:
+        runs = {}
+        for rival in rivals:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            lines = rival_named(rival)(copies, scratch)
+            run = WholeRun([[*words, str(FOLDER / f"{program}.py")] for words in lines], scratch)
+            runs[rival] = stack.enter_context(contextlib.closing(run))
+        while left := [run for run in runs.values() if not run.has_ended and run.seconds < limit]:
+            for run in random.sample(left, len(left)):  # whoever leads reads the files from disk
+                run.take_turn(TURN_SECONDS, then_pause=len(left) > 1)
+        return {rival: run.result() for rival, run in runs.items()}
 
 
 def run_round(program: str, copies: int, rivals: list[str], earlier: list[Round]) -> Round:
     """The first rival is the baseline. Neither it nor cpuenv is ever cut off."""
-    runs: Round = {}
-    for rival in random.sample(rivals, len(rivals)) if earlier else rivals:
+    order = random.sample(rivals, len(rivals)) if earlier else rivals
+    runs = measure(order, program, copies) if copies == 1 else {}
+    for rival in (rival for rival in order if rival not in runs):
         times = (1 / run["rate"] for each in (*earlier, runs) for run in each.values())
         may_be_cut = rival != rivals[0] and not rival.startswith(("cpuenv", "--"))
         limit = CUT_OFF * min(times, default=math.inf) if may_be_cut else math.inf
-        runs[rival] = measure(rival, program, copies, limit)
+        runs |= measure([rival], program, copies, limit)
     return {rival: runs[rival] for rival in rivals}
 
 
