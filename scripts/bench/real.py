@@ -49,7 +49,9 @@ def measure(rivals: list[str], program: str, copies: int, limit: float = math.in
 def run_round(program: str, copies: int, rivals: list[str], earlier: list[Round]) -> Round:
     """The first rival is the baseline. Neither it nor cpuenv is ever cut off."""
     order = random.sample(rivals, len(rivals)) if earlier else rivals
-    runs = measure(order, program, copies) if copies == 1 else {}
+    # The networks' time is mostly page faults, whose cost a paused rival's memory changes.
+    takes_turns = copies == 1 and program not in NETWORKS
+    runs = measure(order, program, copies) if takes_turns else {}
     for rival in (rival for rival in order if rival not in runs):
         times = (1 / run["rate"] for each in (*earlier, runs) for run in each.values())
         may_be_cut = rival != rivals[0] and not rival.startswith(("cpuenv", "--"))
@@ -67,19 +69,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the results; rounds that it holds are skipped")
     parser.add_argument("--rounds", type=int, help="in all. Default: 5 alone, 3 for a pair")
-    parser.add_argument("--copies", type=int, nargs="+", choices=WHOLE, default=list(WHOLE))
-    parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS)
+    parser.add_argument("--situations", nargs="+", choices=WHOLE, default=list(WHOLE))
+    parser.add_argument("--programs", nargs="+", choices=PROGRAMS)
     parser.add_argument("--rivals", nargs="+", help="in place of the usual ones, baseline first")
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, to end the programs
     download_models()
     results = Results(given.output)
-    for copies in given.copies:
-        title, usual, rounds = WHOLE[copies]
+    for title, copies, usual, rounds, programs in (WHOLE[name] for name in given.situations):
         rivals = given.rivals or list(usual)
         for round_ in range(given.rounds or rounds):
             print(f"{title}: round {round_ + 1}", file=sys.stderr, flush=True)
-            for program in given.programs:
+            for program in given.programs or programs or PROGRAMS:
                 if results.count(title, program, rivals) <= round_:
                     earlier = results.rounds(title, program)
                     results.add(title, program, run_round(program, copies, rivals, earlier))

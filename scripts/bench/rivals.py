@@ -100,8 +100,11 @@ NAMED = RIVALS | IN_A_CROWD | {"torchrun each": torchrun_each}
 
 class Whole(NamedTuple):
     title: str
+    copies: int
     rivals: tuple[str, ...]
     rounds: int
+    programs: tuple[str, ...] = ()
+    """Empty for all of them."""
 
 
 @dataclass(frozen=True)
@@ -129,11 +132,16 @@ ALLOCATING = ("dssm", "conv", "wide-conv", "bn-215857x64")
 FEW = ("dssm", "mlp", "sklearn")
 BESIDE = tuple(name for name in IN_A_CROWD if name != TOLD)
 WHOLE = {
-    1: Whole("whole programs, alone", (NONE, EQUIPPED, DEFAULT), rounds=5),
-    2: Whole(
-        "whole programs, two at once",
-        (TOLD, NONE, "torchrun each", "run_cpu each", UNTOLD),
-        rounds=3,
+    "alone": Whole("whole programs, alone", 1, (NONE, DEFAULT), rounds=5),
+    "pairs": Whole(
+        "whole programs, two at once", 2, (TOLD, "torchrun each", "run_cpu each", UNTOLD), rounds=3
+    ),
+    "tcmalloc": Whole(
+        "whole programs, with tcmalloc",
+        1,
+        (DEFAULT, "--malloc tcmalloc"),
+        rounds=5,
+        programs=("lightning_autoencoder", "ppo_agent", "tiny_transformer"),
     ),
 }
 WITHOUT_CACHE = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"
