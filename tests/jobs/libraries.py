@@ -102,9 +102,11 @@ def catboost(thread_count=None):
     from catboost import CatBoostRegressor
 
     given = {"thread_count": int(thread_count)} if thread_count else {}
-    model = CatBoostRegressor(iterations=150, verbose=0, allow_writing_files=False, **given)
-    threads = working_threads(lambda: model.fit(DATA, DATA[:, 0]))
-    assert len(model.predict(DATA)) == len(DATA)
+    model = CatBoostRegressor(iterations=10, verbose=0, allow_writing_files=False, **given)
+    # Short parallel parts would end before a busy machine runs the second thread.
+    wide = numpy.random.default_rng(0).normal(size=(20_000, 300))
+    threads = working_threads(lambda: model.fit(wide, wide[:, 0]))
+    assert len(model.predict(wide)) == len(wide)
     assert ("thread_count" in model.get_params()) == bool(given)
     return threads
 
