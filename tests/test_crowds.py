@@ -6,7 +6,7 @@ import pytest
 from emulated import JOBS, boot, needs_emulator
 from support import CPUENV, MASK, find_python, needs_two_cpus, python, run
 
-from cpuenv.policy.crowding import CROWDED_PAUSE, Crowding, Load, advice
+from cpuenv.policy.crowding import CALM_PAUSE, CROWDED_PAUSE, Crowding, Load, advice
 
 pytestmark = needs_two_cpus
 TWO = ["taskset", "-c", f"{MASK[0]},{MASK[1]}"]
@@ -22,9 +22,9 @@ def load(running, queued, others, threads=2, cpus=2):
 ALONE, SPINNING, SLEEPING = load(1, 0.01, 0), load(0.5, 0.5, 1), load(0.5, 0.15, 1)
 
 
-def states(*loads):
+def states(*loads, pause=CROWDED_PAUSE):
     crowding = Crowding()
-    looks = (crowding.look(each, n * CROWDED_PAUSE) for n, each in enumerate(loads))
+    looks = (crowding.look(each, n * pause) for n, each in enumerate(loads))
     return "".join("C" if crowding.is_crowded else "." for _ in looks)
 
 
@@ -39,6 +39,26 @@ def test_a_brief_neighbour_is_soon_forgotten_and_a_lasting_one_within_two_second
 
 def test_a_neighbour_that_comes_back_is_waited_for():
     assert states(*[SPINNING, ALONE, ALONE] * 3) == "C..CCCCCC"
+
+
+def test_a_neighbour_that_is_seen_only_once_is_no_crowd():
+    calm, crowd = (
+        Load(seconds=CALM_PAUSE, cpus=2, running=[0.98, 1 - other], queued=[0, other], others=other)
+        for other in (0, 0.35)
+    )
+    assert states(*[calm, crowd] * 3, crowd, pause=CALM_PAUSE) == "......C"
+    assert states(crowd, crowd, pause=0.5) == ".."
+
+
+def test_a_progress_bars_thread_does_not_keep_a_lone_job_asleep():
+    crowd, alone = (
+        Load(seconds=CROWDED_PAUSE, cpus=2, running=running, queued=queued, others=others)
+        for running, queued, others in (
+            ([0.06, 0.5, 0.5], [0.2, 0.5, 0.5], 1),
+            ([0.06, 0.3, 0.74], [0.05, 0.04, 0.03], 0),
+        )
+    )
+    assert states(crowd, alone) == "C."
 
 
 def test_the_wake_ups_of_a_large_sleeping_team_are_no_crowd():

@@ -10,6 +10,8 @@ PREEMPTIONS_A_SECOND = 50
 LEAST_QUEUE, QUEUE_PER_CPU = 0.25, 0.005
 WAKING_PER_CPU = 0.05  # the kernel's time for a sleeping team's wake-ups passes for others' load
 BUSY, NEGLIGIBLE_QUEUE = 0.1, 0.05
+LEAST_OF_BUSIEST = 1 / 6  # a thread that runs less, such as a progress bar's, is in no team
+SHORTEST_CROWD = 0.12  # seconds. A neighbour such as `top` is gone sooner
 FEWEST_CALM_LOOKS, MOST_CALM_LOOKS, RELAPSE_SECONDS = 1, 6, 2.0
 WORTH_TELLING = 0.25
 
@@ -27,6 +29,12 @@ class Load(Record):
     monitor: float = 0.0
     """What measuring took. A full team queues for that long."""
 
+    @property
+    def busy_threads(self) -> int:
+        least = LEAST_OF_BUSIEST * max(self.running, default=0)
+        times = zip(self.running, self.queued)
+        return sum(running >= least and running + queued >= BUSY for running, queued in times)
+
 
 class Crowding:
     def __init__(self) -> None:
@@ -34,12 +42,12 @@ class Crowding:
         self.team = 0  # the most threads that were busy in this crowd
         self.calm_looks, self.calm_looks_needed = 0, FEWEST_CALM_LOOKS
         self.ended = -RELAPSE_SECONDS
+        self.queue_began = self.queue_seen = -RELAPSE_SECONDS
         self.seconds = self.own_seconds = self.others_seconds = 0.0  # all while it was crowded
 
     def look(self, load: Load, now: float) -> None:
         running, queued = sum(load.running), sum(load.queued) - load.monitor
-        busy = sum(a + b >= BUSY for a, b in zip(load.running, load.queued))
-        self.team = max(busy, self.team * self.is_crowded)
+        self.team = max(load.busy_threads, self.team * self.is_crowded)
         margin = LEAST_QUEUE + QUEUE_PER_CPU * load.cpus
         # A queue alone is no crowd: the kernel may stack new threads, and each wake-up adds to it.
         slack = LEAST_QUEUE + WAKING_PER_CPU * load.cpus if self.is_crowded else margin
@@ -47,6 +55,8 @@ class Crowding:
         # Sleeping shortens the queue, so a shorter one keeps a crowd than starts one.
         longest = NEGLIGIBLE_QUEUE * (running + queued) if self.is_crowded else margin
         is_queueing = lacks_cpus and queued > longest
+        if is_queueing and not self.is_crowded:
+            is_queueing = self.time_the_queue(now - load.seconds, now) >= SHORTEST_CROWD
         if is_queueing:
             self.count(load)
         self.calm_looks = 0 if is_queueing else self.calm_looks + 1
@@ -58,6 +68,13 @@ class Crowding:
             self.calm_looks_needed = min(MOST_CALM_LOOKS, self.calm_looks_needed + 1)
         elif self.is_crowded and self.calm_looks >= self.calm_looks_needed:
             self.is_crowded, self.ended = False, now
+
+    def time_the_queue(self, start: float, now: float) -> float:
+        """Note that threads queued since `start`. Return how long they have, without a break."""
+        if start > self.queue_seen + CALM_PAUSE / 2:
+            self.queue_began = start
+        self.queue_seen = now
+        return now - self.queue_began
 
     def count(self, load: Load) -> None:
         self.seconds += load.seconds
