@@ -81,12 +81,15 @@ class WholeRun:
             os.killpg(job.pid, number)
 
     def collect(self, pidfd: int) -> None:
-        job, before = self.exits.pop(pidfd), os.times()
+        job = self.exits.pop(pidfd)
         os.close(pidfd)
-        if job.wait():
+        _, status, usage = os.wait4(job.pid, 0)
+        job.returncode = os.waitstatus_to_exitcode(status)
+        if job.returncode:
             raise SystemExit(f"{job.args!r} failed:\n{(self.folder / 'log').read_text()}")
-        self.cpu_seconds += os.times().children_user - before.children_user
-        self.kernel_seconds += os.times().children_system - before.children_system
+        self.cpu_seconds += usage.ru_utime
+        self.kernel_seconds += usage.ru_stime
+        self.peak_bytes = max(self.peak_bytes, usage.ru_maxrss << 10)  # which samples can miss
 
     def processes(self) -> set[int]:
         return {pid for tree in self.trees for pid in tree.refresh()}
