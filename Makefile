@@ -39,6 +39,7 @@ lint: $(VENV)/.dev
 
 # make bench PART="--situations '2 trainers' --workloads mlp" prints that part, and keeps the docs.
 bench: $(VENV)/.bench
+	$(if $(PART),,$(BIN)/python scripts/bench/tiny.py build/bench.jsonl)
 	$(BIN)/python scripts/bench/compare.py build/bench.jsonl $(PART)
 	$(BIN)/python scripts/bench/report.py build/bench.jsonl $(if $(PART),,docs)
 

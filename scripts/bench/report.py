@@ -1,4 +1,4 @@
-"""Turn the results of compare.py or real.py into tables, and put those in docs/benchmark.md."""
+"""Turn a benchmark's results into tables, and put those in docs/benchmark.md."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from statistics import fmean, median
 from ratios import describe, log_ratios
 from real import GROUPS
 from results import Results, Round
-from rivals import DEFAULT, SITUATIONS, UNTOLD, WHOLE
+from rivals import DEFAULT, SITUATIONS, TINY_TITLE, UNTOLD, WHOLE
 
 from cpuenv.topology.model import read_model
 
@@ -77,7 +77,8 @@ def main() -> None:
         page = given.folder / "benchmark.md"
         opening, *earlier = re.split(r"(?m)^(?=## )", page.read_text())
         sections = {text.partition("\n")[0][3:]: text.rstrip() + "\n\n" for text in earlier} | new
-        kept = (sections[title] for title in (*WHOLE_TITLES, *SITUATIONS) if title in sections)
+        titles = (*WHOLE_TITLES, TINY_TITLE, *SITUATIONS)
+        kept = (sections[title] for title in titles if title in sections)
         page.write_text((opening + "".join(kept)).rstrip() + "\n")
 
 

@@ -145,12 +145,8 @@ WHOLE = {
     ),
 }
 WITHOUT_CACHE = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"
+TINY_TITLE, TINY_RIVALS = "tiny operations", (NONE, DEFAULT, WITHOUT_CACHE, "--malloc tcmalloc")
 SITUATIONS = {
-    "tiny operations": Situation(
-        1,
-        (NONE, DEFAULT, WITHOUT_CACHE, "--malloc tcmalloc"),
-        workloads=("tiny", "tiny-transformer"),
-    ),
     "large tensors": Situation(
         1, (NONE, DEFAULT, WITHOUT_CACHE), workloads=(*ALLOCATING, "loader", "ragged")
     ),
