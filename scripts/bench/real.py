@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from results import Results, Round
-from rivals import PYTHON, WHOLE, rival_named
+from rivals import PYTHON, WHOLE, Whole, rival_named
 from whole_run import WholeRun
 
 FOLDER = Path(__file__).with_name("programs")
@@ -46,17 +46,17 @@ def measure(rivals: list[str], program: str, copies: int, limit: float = math.in
         return {rival: run.result() for rival, run in runs.items()}
 
 
-def run_round(program: str, copies: int, rivals: list[str], earlier: list[Round]) -> Round:
+def run_round(program: str, situation: Whole, rivals: list[str], earlier: list[Round]) -> Round:
     """The first rival is the baseline. Neither it nor cpuenv is ever cut off."""
     order = random.sample(rivals, len(rivals)) if earlier else rivals
     # The networks' time is mostly page faults, whose cost a paused rival's memory changes.
-    takes_turns = copies == 1 and program not in NETWORKS
-    runs = measure(order, program, copies) if takes_turns else {}
+    takes_turns = situation.in_turns and program not in NETWORKS
+    runs = measure(order, program, situation.copies) if takes_turns else {}
     for rival in (rival for rival in order if rival not in runs):
         times = (1 / run["rate"] for each in (*earlier, runs) for run in each.values())
         may_be_cut = rival != rivals[0] and not rival.startswith(("cpuenv", "--"))
         limit = CUT_OFF * min(times, default=math.inf) if may_be_cut else math.inf
-        runs |= measure([rival], program, copies, limit)
+        runs |= measure([rival], program, situation.copies, limit)
     return {rival: runs[rival] for rival in rivals}
 
 
@@ -68,7 +68,7 @@ def download_models() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the results; rounds that it holds are skipped")
-    parser.add_argument("--rounds", type=int, help="in all. Default: 5 alone, 3 for a pair")
+    parser.add_argument("--rounds", type=int, help="in all, in place of the situation's own number")
     parser.add_argument("--situations", nargs="+", choices=WHOLE, default=list(WHOLE))
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS)
     parser.add_argument("--rivals", nargs="+", help="in place of the usual ones, baseline first")
@@ -76,14 +76,14 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, to end the programs
     download_models()
     results = Results(given.output)
-    for title, copies, usual, rounds, programs in (WHOLE[name] for name in given.situations):
-        rivals = given.rivals or list(usual)
-        for round_ in range(given.rounds or rounds):
+    for situation in (WHOLE[name] for name in given.situations):
+        title, rivals = situation.title, given.rivals or list(situation.rivals)
+        for round_ in range(given.rounds or situation.rounds):
             print(f"{title}: round {round_ + 1}", file=sys.stderr, flush=True)
-            for program in given.programs or programs or PROGRAMS:
+            for program in given.programs or situation.programs or PROGRAMS:
                 if results.count(title, program, rivals) <= round_:
                     earlier = results.rounds(title, program)
-                    results.add(title, program, run_round(program, copies, rivals, earlier))
+                    results.add(title, program, run_round(program, situation, rivals, earlier))
 
 
 if __name__ == "__main__":
