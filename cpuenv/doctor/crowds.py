@@ -7,7 +7,7 @@ from ..policy.state import LOADER
 from ..text import duration_text
 from .samples import Inside, Window
 
-SHORTEST_CROWD = 1.0
+LEAST_REPORTED_SECONDS = 1.0
 
 
 def crowd_remarks(processes: Iterable[Inside]) -> list[str]:
@@ -15,7 +15,9 @@ def crowd_remarks(processes: Iterable[Inside]) -> list[str]:
     troubles = dict.fromkeys(each.spin_trouble for each in trainers if each.spin_trouble)
     remarks = [f"idle threads would go on spinning in a crowd: {why}" for why in troubles]
     crowded = [
-        e for e in trainers if (e.crowded or 0) >= max(WORTH_TELLING, SHORTEST_CROWD / (e.age or 1))
+        e
+        for e in trainers
+        if (e.crowded or 0) >= max(WORTH_TELLING, LEAST_REPORTED_SECONDS / (e.age or 1))
     ]
     if crowded:
         queued = max(each.queued for each in crowded)
@@ -23,7 +25,7 @@ def crowd_remarks(processes: Iterable[Inside]) -> list[str]:
         jobs = max(each.jobs or max(2, len(crowded)) for each in crowded)
         cpus = len(set().union(*(each.cpus for each in crowded)))
         remarks.append(f"the job {describe_crowd(queued, jobs, cpus, threads)}")
-    if (slept := max((each.slept for each in trainers), default=0)) >= SHORTEST_CROWD:
+    if (slept := max((each.slept for each in trainers), default=0)) >= LEAST_REPORTED_SECONDS:
         remarks.append(f"in a crowd, its idle threads stopped spinning for {duration_text(slept)}")
     return remarks
 
