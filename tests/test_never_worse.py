@@ -9,7 +9,8 @@ from emulated import JOBS
 from support import CPUENV, MASK, needs, needs_two_cpus, run
 
 ORDINARY = str(JOBS / "ordinary.py")
-NAMES = [name for name, job in runpy.run_path(ORDINARY).items() if inspect.isfunction(job)]
+FUNCTIONS = [name for name, job in runpy.run_path(ORDINARY).items() if inspect.isfunction(job)]
+NAMES = [name for name in FUNCTIONS if not name.startswith("_")]
 WAYS = {
     "run": [CPUENV, "run", "-q"],
     "spawn": [CPUENV, "run", "-q", "--spawn"],

@@ -8,10 +8,10 @@ from ..hints import Mapping
 from ..policy.allocator import ADDED, GLIBC_SETTINGS, OLD_VARIABLES, entries, refuses_huge_pages
 from ..policy.following import allocator_changes, overruled_tunables
 
-PARAMETERS = {"mxfast": 1, "trim_threshold": -1, "mmap_threshold": -3}
+PARAMETERS = {"trim_threshold": -1, "mmap_threshold": -3}
 # Once set, the thresholds never adapt again. These are the highest that they would adapt to.
-NEAREST_TO_DEFAULT = {"mxfast": 128, "trim_threshold": 64 << 20, "mmap_threshold": 32 << 20}
-AT_START = {"mxfast": 128, "trim_threshold": 128 << 10, "mmap_threshold": 128 << 10}
+NEAREST_TO_DEFAULT = {"trim_threshold": 64 << 20, "mmap_threshold": 32 << 20}
+AT_START = {"trim_threshold": 128 << 10, "mmap_threshold": 128 << 10}
 PR_SET_THP_DISABLE = 41
 
 

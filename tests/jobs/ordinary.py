@@ -44,14 +44,33 @@ def saved_tensors():
     print(buffer.tell())
 
 
-def deeply_bound_plugin():
+def _run_plugin(source, mode=os.RTLD_LOCAL):
     import ctypes
 
-    source = '#include <stdlib.h>\n#include <string.h>\nint f() { free(strdup("x")); return 7; }'
     words = "gcc -fno-builtin -shared -fPIC -x c - -o plugin.so"
     subprocess.run(words.split(), input=source, text=True, check=True)
-    print(ctypes.CDLL("./plugin.so", os.RTLD_DEEPBIND).f())
+    plugin = ctypes.CDLL("./plugin.so", mode)
     os.remove("plugin.so")
+    return plugin.f()
+
+
+def deeply_bound_plugin():
+    source = '#include <stdlib.h>\n#include <string.h>\nint f() { free(strdup("x")); return 7; }'
+    print(_run_plugin(source, os.RTLD_DEEPBIND))
+
+
+def library_reads_freed_blocks():
+    """As pyarrow 11 does at exit. glibc leaves all but the first 16 bytes of a small one intact."""
+    source = """#include <stdlib.h>
+    int f() {
+        long *blocks[2000];
+        int intact = 1;
+        for (int i = 0; i < 2000; i++) (blocks[i] = malloc(56))[2] = 7;
+        for (int i = 1500; i >= 0; i--) free(blocks[i]);
+        for (int i = 1500; i >= 0; i--) intact &= blocks[i][2] == 7;
+        return intact;
+    }"""
+    print(_run_plugin(source))
 
 
 def hogwild():
