@@ -1,13 +1,16 @@
 """The rules, on windows that two cores cannot produce."""
 
+import os
 from dataclasses import replace
 
 import pytest
 
 from cpuenv.cli.diagnosis import draw_findings, draw_job
+from cpuenv.doctor.counters import Reading, Totals
 from cpuenv.doctor.crowds import crowd_remarks
 from cpuenv.doctor.diagnose import diagnose
 from cpuenv.doctor.samples import Cpu, Inside, Loader, Process, Stall, Thread, Throttling, Window
+from cpuenv.doctor.stalls import Stalls
 
 ALL = tuple(range(32))
 SET = {"OMP_NUM_THREADS": "31"}
@@ -167,6 +170,27 @@ def test_a_slow_loaders_fix_suits_it(loader, options, fix, advice):
 def test_which_stall_is_a_hang(name, stall, is_hung):
     seen = window([], {}, {"name": name, "is_worker": True}, stalls={1: stall})
     assert codes(seen) == ["hung"] * is_hung
+
+
+@pytest.mark.parametrize(
+    ("later_looks", "seconds"),
+    [
+        ([], 5),
+        ([(5.1, b"R"), (5.3, b"R"), (7, b"Z")], 5),  # killed, and seen as it exits
+        ([(9, b"R")], 5),
+        ([(5.1, b"R"), (6.5, b"R")], None),
+        ([(5.1, b"R"), (5.2, b"S"), (6.5, b"S")], None),
+        ([(5.1, b"R"), (5.2, b"S"), (8.2, b"S")], 3),
+    ],
+)
+def test_a_stall_is_forgotten_only_if_the_process_lives_on(later_looks, seconds):
+    stalls, pid, runs = Stalls(), os.getpid(), 0
+    for now, state in [(0, b"S"), (5, b"S"), *later_looks]:
+        runs += state == b"R"
+        reading = Reading(pid, "", state, ALL, frozenset(), b"%d" % runs, Totals())
+        stalls.update(now, {pid: reading}, {pid: 0})
+    found = stalls.found.get(pid)
+    assert (found and round(found.seconds)) == seconds
 
 
 def test_a_glimpse_or_a_phase_is_no_crowd():

@@ -13,6 +13,7 @@ from .counters import Reading
 from .samples import DEADLOCK, LOCK, OTHER_WAIT, Stall
 
 SHORTEST_STALL = 2.0
+LONGEST_EXIT = 1.0  # a process that is killed in a stall runs for a moment, which is no recovery
 IDLE_LOAD, PARENTS_IDLE_LOAD = 0.005, 0.1
 FUTEX_CALLS = {"x86_64": b"202", "aarch64": b"98", "riscv64": b"98", "ppc64le": b"221"}
 FUTEX_PRIVATE_FLAG = 128
@@ -38,6 +39,7 @@ class Stalls:
     def __init__(self) -> None:
         self.progress: dict[int, Progress] = {}
         self.found: dict[int, Stall] = {}  # one that ends in a stall stays here
+        self.recovered: dict[int, float] = {}  # when each of those was first seen to run again
 
     def update(self, now: float, threads: dict[int, Reading], parents: dict[int, int]) -> None:
         running: dict[int, float] = defaultdict(float)
@@ -48,13 +50,16 @@ class Stalls:
             main = threads[pid]
             if main.state == b"Z":
                 continue
+            if now > self.recovered.get(pid, now) + LONGEST_EXIT:
+                del self.found[pid], self.recovered[pid]
             seen = Progress(now, main.schedule, running[pid], running[parents[pid]])
             last = earlier.get(pid, seen)
             seconds = now - last.time
             is_asleep = main.state == b"S" and seen.schedule == last.schedule  # not in disk I/O
             if not is_asleep or seen.running - last.running > IDLE_LOAD * seconds:
                 self.progress[pid] = seen
-                self.found.pop(pid, None)
+                if pid in self.found:
+                    self.recovered.setdefault(pid, now)
                 continue
             self.progress[pid] = last
             if seconds >= SHORTEST_STALL:
