@@ -2,15 +2,15 @@
 
 import importlib
 import math
-from pathlib import Path
 
 import pytest
 from scipy import stats
+from support import PROJECT
 
 
 @pytest.fixture
 def bench(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts/bench")
+    monkeypatch.syspath_prepend(PROJECT / "scripts/bench")
     return importlib.import_module
 
 
