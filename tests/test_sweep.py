@@ -21,6 +21,7 @@ from support import (
     is_running,
     json_lines,
     needs_two_cpus,
+    python,
     run,
     wait_until,
 )
@@ -104,6 +105,32 @@ def test_after_a_signal_nothing_is_left_and_a_rerun_does_the_rest(seed, start, t
     sweep(tmp_path, lines)
     assert sorted(map(int, finished.read_text().split())) == sorted(set(range(20)) - held)
     assert not any(map(is_running, (tmp_path / "pids").read_text().split()))
+
+
+def test_a_command_that_a_signal_ends_while_the_next_one_starts_has_not_succeeded(tmp_path):
+    code = """
+        import os, signal, time
+        from cpuenv.launcher.batch import BatchSupervisor
+
+        def block_and_terminate(*arguments):
+            signal.pthread_sigmask = block
+            before = block(*arguments)
+            os.killpg(0, signal.SIGTERM)
+            os.waitid(os.P_PID, *batch.running, os.WEXITED | os.WNOWAIT)
+            return before
+
+        os.setpgid(0, 0)
+        script = "trap 'exit 0' TERM; touch up; while :; do sleep 0.02; done"
+        with BatchSupervisor(grace=60) as batch:
+            batch.add(1, lambda: os.execlp("sh", "sh", "-c", script))
+            while not os.path.exists("up"):
+                time.sleep(0.02)
+            block, signal.pthread_sigmask = signal.pthread_sigmask, block_and_terminate
+            batch.add(2, lambda: os._exit(0))
+            batch.wait()
+        print([each.status for each in batch.exits if each.line == 1])
+    """
+    assert python(code, cwd=tmp_path).stdout == "[143]\n"
 
 
 def test_a_command_that_will_not_end_is_killed_after_the_grace_time(start, tmp_path):

@@ -37,7 +37,7 @@ class BatchSupervisor(Supervisor):
         """Start a command, unless we have been told to end."""
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED)
         try:
-            self.handle_events(0)
+            self.forward_signals(0)
             if self.ending:
                 return False
             parent, pid = os.getpid(), os.fork()
@@ -51,6 +51,7 @@ class BatchSupervisor(Supervisor):
             return True
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            self.collect()  # any sooner, one that a blocked signal ended would pass for a success
 
     def after_exit(self, rank: int, wait_status: int, most_resident: int) -> None:
         status = shell_status(wait_status)

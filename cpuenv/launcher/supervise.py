@@ -115,8 +115,7 @@ class Supervisor:
         """Wait up to `seconds` for a signal or a child's end, and act on it."""
         pause = min(seconds, self.deadline - time.monotonic())
         pause = max(0, min(pause, POLL_SECONDS if self.left_behind else 3600))
-        for number, reached_the_group in self.signals.receive(pause).items():
-            self.forward(number, reached_the_group)
+        self.forward_signals(pause)
         self.collect()
         self.tend_orphans()
         if time.monotonic() >= self.deadline and not self.is_over:
@@ -129,6 +128,11 @@ class Supervisor:
             self.deadline = time.monotonic() + self.grace
         while not self.wait(POLL_SECONDS / 5):
             meanwhile()
+
+    def forward_signals(self, seconds: float) -> None:
+        """Wait up to `seconds` for a signal or a child's end, and pass on the signals."""
+        for number, reached_the_group in self.signals.receive(seconds).items():
+            self.forward(number, reached_the_group)
 
     def forward(self, number: int, reached_the_group: bool) -> None:
         self.send(number, reached_the_group)
@@ -163,9 +167,8 @@ class Supervisor:
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 if child[0] in self.running:
                     ended.append((self.running.pop(child[0]), child[1], child[2].ru_maxrss))
-        # The signal that ended a trainer may have reached it before us.
-        for number, reached_the_group in self.signals.receive(0).items() if ended else ():
-            self.forward(number, reached_the_group)
+        if ended:  # the signal that ended a trainer may have reached it before us
+            self.forward_signals(0)
         for rank, wait_status, most_resident in ended:
             self.after_exit(rank, wait_status, most_resident)
 
