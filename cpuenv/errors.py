@@ -3,6 +3,7 @@
 Part of the start-up hook: see runtime/boot.py for why it imports so little.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` takes 6 ms to import
 import os
 
 from .hints import Callable
@@ -102,3 +103,21 @@ class attempt(tolerate):
     """The same, for a question to which any error is an answer."""
 
     is_fault = False
+
+
+class signals_blocked:
+    """Hold back signals. A thread or process that starts meanwhile gets none until it asks to."""
+
+    def __enter__(self) -> None:
+        self.before = None
+        if hasattr(signal, "pthread_sigmask"):
+            self.before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+            try:
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            except BaseException:  # that call runs the handlers of signals that have just come
+                self.__exit__()
+                raise
+
+    def __exit__(self, *_: object) -> None:
+        if self.before is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, self.before)

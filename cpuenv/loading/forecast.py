@@ -14,9 +14,8 @@ from typing import Any
 
 import torch
 
-from ..errors import attempt, tolerate
+from ..errors import attempt, signals_blocked, tolerate
 from ..system.lifetime import die_with
-from ..system.signals import signals_blocked
 from . import isolation
 from .contents import Contents
 

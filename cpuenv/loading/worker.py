@@ -18,8 +18,7 @@ from typing import Any, NamedTuple
 from torch._utils import ExceptionWrapper
 from torch.utils.data import _utils
 
-from ..errors import tolerate
-from ..system.signals import signals_blocked
+from ..errors import signals_blocked, tolerate
 from . import isolation
 from .link import Link, Order, Reply, Role, last_line
 from .pinning import Pinner

@@ -10,7 +10,7 @@ All else is written by `Runtime.handle`.
 import os
 import sys
 
-from ..errors import tolerate
+from ..errors import signals_blocked, tolerate
 from ..hints import Any, Callable, Patch
 from ..libraries.patching import LOADING, RUNNING, STEPS, TUNING, around, replace
 from ..policy import kmp
@@ -165,10 +165,14 @@ def add_hooks(runtime: Runtime) -> None:
 
 
 def guarded(runtime: Runtime, original: "Callable[[], Any]") -> "Callable[[], Any]":
+    guard: Any = None
+
     def fork() -> "Any":
-        guard: Any = None
-        with tolerate(ImportError, "cannot guard a fork"):  # cpuenv was uninstalled meanwhile
-            from .forks import fork_safely as guard
+        nonlocal guard
+        if not guard:
+            # An import can drop what a signal handler raises. It fails if cpuenv was uninstalled.
+            with signals_blocked(), tolerate(ImportError, "cannot guard a fork"):
+                from .forks import fork_safely as guard
         return guard(runtime, original, sys._getframe().f_back) if guard else original()
 
     return fork

@@ -12,7 +12,7 @@ import os
 import sys
 from resource import RUSAGE_SELF, getrusage
 
-from ..errors import is_the_jobs, tolerate
+from ..errors import is_the_jobs, signals_blocked, tolerate
 from ..hints import Any, Protocol
 from ..libraries import gomp, openmp
 from ..libraries.patching import SINGLE_THREADED, around, replace
@@ -22,7 +22,6 @@ from ..policy.waiting import is_left_to_us
 from ..system import heap, procfs
 from ..system.loads import Loads
 from ..system.procfs import now
-from ..system.signals import signals_blocked
 from .crowd_notice import tell_once
 
 IDLE_LOAD, IDLE_SECONDS = 0.02, 0.3

@@ -50,6 +50,24 @@ def alarms_while_forking():
         count_interruptions(kind, lambda: os.fork() or os._exit(0))
 
 
+def an_alarm_as_an_import_frees_its_lock():
+    """Python drops what a handler raises there. A bare fork imports nothing."""
+    sent, caught = [], []
+
+    def send_alarm(frame, event, argument):
+        if frame.f_code.co_name == "cb" and not sent:
+            sent.append(True)
+            signal.raise_signal(signal.SIGALRM)
+
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        sys.setprofile(send_alarm)
+        os.fork() or os._exit(0)
+    except KeyboardInterrupt:
+        caught.append(True)
+    print(sent == caught)
+
+
 def alarms_while_submitting():
     import contextlib
     from concurrent.futures import ProcessPoolExecutor
