@@ -13,13 +13,11 @@ TUNABLES, PRELOAD = "GLIBC_TUNABLES", "LD_PRELOAD"
 TORCH_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 ALLOCATOR_NAMES = ("malloc", "libasan", "libtsan", "liblsan", "libhoard", "libscudo")
 # Never `mxfast`: without fast bins, a library that reads a small block after freeing it crashes.
+# Nor `tcache_count`: a lower one slows tiny operations, or fragments some jobs' heaps more.
 GLIBC_SETTINGS = {
     "mmap_threshold": 32 << 20,  # more fragments the heap, and glibc before 2.35 rejects it
     "trim_threshold": 1 << 30,
-    # Small cached blocks sit between freed tensors, and keep those from merging. But tiny
-    # operations need the thread cache, so it keeps three blocks of each size in place of seven.
-    "tcache_count": 3,
-    # Python asks glibc only for larger blocks, so its growing lists stay out of the cache.
+    # Python asks glibc only for larger blocks, so its growing lists stay out of the thread cache.
     "tcache_max": 512,
 }
 OLD_VARIABLES = {

@@ -62,6 +62,8 @@ def run_round(results: Results) -> None:
         for rival in TINY_RIVALS:
             command = [*rival_named(rival)(1, scratch)[0], __file__, "--serve"]
             jobs[rival] = stack.enter_context(subprocess.Popen(command, **pipes))
+            # One at a time. Starting together is a crowd, which the rivals' turns would keep going.
+            take_turn(jobs[rival], TINY_WORKLOADS[0])
         for workload in TINY_WORKLOADS:
             results.add(TINY_TITLE, workload, measure(jobs, workload))
 
