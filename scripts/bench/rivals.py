@@ -154,7 +154,8 @@ WHOLE = {
         in_turns=True,
     ),
 }
-WITHOUT_CACHE = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"
+# With no cache of small blocks, freed tensors merge best.
+WITHOUT_CACHE = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
 TINY_TITLE, TINY_RIVALS = "tiny operations", (NONE, DEFAULT, WITHOUT_CACHE, "--malloc tcmalloc")
 SITUATIONS = {
     "large tensors": Situation(
