@@ -71,6 +71,7 @@ def test_a_forked_process_that_would_hang_is_left_alone():
     assert python(code, under=AUTO).stdout == "1\n"
 
 
+@pytest.mark.frameworks
 def test_tune_scores_an_endless_torch_job_without_a_metric():
     code = "import torch, time\noptimizer = torch.optim.SGD([torch.zeros(1)])\n"
     code += "while True: time.sleep(0.02); optimizer.step()"
@@ -141,6 +142,7 @@ print(len(graphs))
 
 @needs_two_cpus
 @pytest.mark.parametrize("eager", [0, 20])
+@pytest.mark.frameworks
 def test_compiled_code_is_not_compiled_again(eager):
     done = python(COMPILED.format(eager=eager), under=[CPUENV, "run", "-q", "--threads", "auto"])
     assert done.stdout == "6\n"

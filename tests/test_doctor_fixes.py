@@ -40,6 +40,7 @@ def followed(finding, **options):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.frameworks
 def test_a_slow_dataset_gets_the_workers_that_keep_up(workers):
     fix = found(*AILING, "slow_dataset", workers)["loader-bound"]["fix"]
     count = int(re.search(r"num_workers=(\d+)", fix)[1])
@@ -65,6 +66,7 @@ def test_a_forked_child_that_hangs():
     assert "hung" not in followed(finding)
 
 
+@pytest.mark.frameworks
 def test_the_rank_that_the_others_wait_for():
     spawn = CPUENV, "run", "--trainers", 2, "--spawn"
     finding = found(*spawn, *AILING, "straggler", env={"GLOO_SOCKET_IFNAME": "lo"})["straggler"]
@@ -74,6 +76,7 @@ def test_the_rank_that_the_others_wait_for():
 
 
 @needs_root
+@pytest.mark.frameworks
 def test_a_small_dev_shm():
     def in_namespace(then):
         return [
@@ -96,6 +99,7 @@ def own_crowd(findings):
     return "were runnable on" in findings.get("oversubscribed", {}).get("evidence", "")
 
 
+@pytest.mark.frameworks
 def test_a_job_that_crowds_itself_under_run():
     findings = found(CPUENV, "run", "--cpu0", "use", *AILING, "threads")
     assert own_crowd(findings)

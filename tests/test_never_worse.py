@@ -80,6 +80,7 @@ def test_switched_off_export_and_apply_change_nothing():
 
 
 @needs_two_cpus
+@pytest.mark.frameworks
 def test_the_seeded_job_would_show_another_count(tmp_path):
     one, two = (
         outcome("seeded_training", [*WAYS["run"], "--threads", n], tmp_path / n)[0] for n in "12"

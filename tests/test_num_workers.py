@@ -61,6 +61,7 @@ def test_the_search_keeps_within_a_limit_that_falls():
     assert search.current == 3
 
 
+@pytest.mark.frameworks
 def test_any_change_of_the_count_gives_the_same_batches():
     assert run(sys.executable, JOBS / "changing_counts.py", timeout=400).stdout == "same\n"
 
@@ -145,6 +146,7 @@ def test_tune_searches_the_count_only_for_auto(wish, counts):
     assert len({space.candidate(each) for each in space.workers(space.default)}) == counts
 
 
+@pytest.mark.frameworks
 def test_doctor_shows_the_wait_of_a_loop_that_only_sleeps():
     done = run(CPUENV, "doctor", "--seconds", "15", "--", *JOB, "slow_storage", status=1)
     said = " ".join(done.stdout.split())

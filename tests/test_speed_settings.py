@@ -64,9 +64,9 @@ def test_freed_memory_is_not_faulted_in_again(under, start):
 
 
 @needs("gcc")
-def test_a_few_small_blocks_stay_in_the_thread_cache(tmp_path):
+def test_as_many_small_blocks_stay_in_the_thread_cache_as_bare(tmp_path):
     program = compile_c(COUNT_CACHED, tmp_path / "program", "-O0", "-w")
-    assert cpuenv("run", program).stdout == "3"
+    assert cpuenv("run", program).stdout == run(program).stdout == "7"
 
 
 def test_leaving_with_lets_glibc_return_memory_again():
