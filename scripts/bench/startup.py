@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import tempfile
 import time
 import tracemalloc
 from pathlib import Path
+
+from ratios import describe
+from results import Round
 
 import cpuenv
 
@@ -36,14 +40,18 @@ TINY_TASKS = {
 Command = tuple[list[str], dict[str, str]]
 
 
-def median_seconds(commands: dict[str, Command], rounds: int) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in commands}
-    for _ in range(rounds):
-        for name, (words, environ) in commands.items():
+def time_in_turns(commands: dict[str, Command], count: int) -> list[Round]:
+    rounds: list[Round] = [{} for _ in range(count)]
+    for runs in rounds:
+        for name, (words, environ) in random.sample(list(commands.items()), len(commands)):
             started = time.perf_counter()
             subprocess.run(words, env=environ, cwd="/", check=True, capture_output=True)
-            times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(values) for name, values in times.items()}
+            runs[name] = {"seconds": time.perf_counter() - started}
+    return rounds
+
+
+def median_seconds(rounds: list[Round], name: str) -> float:
+    return statistics.median(float(runs[name]["seconds"]) for runs in rounds)
 
 
 def install(folder: Path) -> Path:
@@ -61,9 +69,10 @@ def time_start_up(programs: Path) -> None:
         "cpuenv run -- true": [command, "run", "--", "true"],
         "import cpuenv; cpuenv.apply()": [python, "-c", "import cpuenv; cpuenv.apply()"],
     }
-    seconds = median_seconds({name: (words, environ) for name, words in lines.items()}, ROUNDS)
-    for name, value in seconds.items():
-        print(f"{name:34}{value * 1e3:7.1f} ms {value / next(iter(seconds.values())):6.2f}x")
+    rounds = time_in_turns({name: (words, environ) for name, words in lines.items()}, 3 * ROUNDS)
+    for name in lines:
+        ratio = describe([rounds], name, next(iter(lines)), "seconds")
+        print(f"{name:34}{median_seconds(rounds, name) * 1e3:7.1f} ms  {ratio}")
 
 
 def time_hook(programs: Path) -> None:
@@ -130,7 +139,8 @@ def time_growth(folder: Path) -> None:
     print(f"({large / small:.1f}x), allocations {peaks[4000] / peaks[400]:.1f}x")
     show = [sys.executable, "-m", "cpuenv", "show", "--trainers", "8", "--sysroot"]
     commands = {str(cpus): ([*show, str(root)], dict(os.environ)) for cpus, root in roots.items()}
-    small, large = median_seconds(commands, 9).values()
+    rounds = time_in_turns(commands, 9)
+    small, large = (median_seconds(rounds, name) for name in commands)
     print(f"cpuenv show, 400 to 4,000 CPUs: {small * 1e3:.0f} to {large * 1e3:.0f} ms", end=" ")
     print(f"({large / small:.1f}x)")
 
