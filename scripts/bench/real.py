@@ -50,7 +50,7 @@ def run_round(program: str, situation: Whole, rivals: list[str], earlier: list[R
     """The first rival is the baseline. Neither it nor cpuenv is ever cut off."""
     order = random.sample(rivals, len(rivals)) if earlier else rivals
     # The networks' time is mostly page faults, whose cost a paused rival's memory changes.
-    takes_turns = situation.in_turns and program not in NETWORKS
+    takes_turns = situation.copies == 1 and program not in NETWORKS
     runs = measure(order, program, situation.copies) if takes_turns else {}
     for rival in (rival for rival in order if rival not in runs):
         times = (1 / run["rate"] for each in (*earlier, runs) for run in each.values())

@@ -105,7 +105,6 @@ class Whole(NamedTuple):
     rounds: int
     programs: tuple[str, ...] = ()
     """Empty for all of them."""
-    in_turns: bool = False
 
 
 @dataclass(frozen=True)
@@ -133,15 +132,7 @@ ALLOCATING = ("dssm", "conv", "wide-conv", "bn-215857x64")
 FEW = ("dssm", "mlp", "sklearn")
 BESIDE = tuple(name for name in IN_A_CROWD if name != TOLD)
 WHOLE = {
-    "alone": Whole("whole programs, alone", 1, (NONE, DEFAULT), rounds=5, in_turns=True),
-    # In turns, the rival passes for a neighbour with cpuenv's monitor. This program suffers most.
-    "sequence": Whole(
-        "whole programs, alone, without turns",
-        1,
-        (NONE, DEFAULT),
-        rounds=15,
-        programs=("optuna_search",),
-    ),
+    "alone": Whole("whole programs, alone", 1, (NONE, DEFAULT), rounds=5),
     "pairs": Whole(
         "whole programs, two at once", 2, (TOLD, "torchrun each", "run_cpu each", UNTOLD), rounds=3
     ),
@@ -151,7 +142,6 @@ WHOLE = {
         (DEFAULT, "--malloc tcmalloc"),
         rounds=5,
         programs=("lightning_autoencoder", "ppo_agent", "tiny_transformer"),
-        in_turns=True,
     ),
 }
 # With no cache of small blocks, freed tensors merge best.
