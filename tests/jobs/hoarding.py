@@ -1,6 +1,7 @@
 """Workers that use memory and then idle. Usage: KIND START_METHOD. Prints the tree's MiB."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import resource
@@ -12,6 +13,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy
 
 WORKERS = 4
+# A full collection that happens to come due just after the forks makes every process copy the
+# pages that they shared: 150 MiB with torch, with cpuenv or without.
+gc.disable()
 
 
 def use_memory(_=None):
