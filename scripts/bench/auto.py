@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from ratios import median_and_range
 from workloads import BENCHMARKED, WORKLOADS
 
 CPUENV = [sys.executable, "-m", "cpuenv"]
@@ -32,6 +33,7 @@ for _ in range(2):
         optimizer.step()
 print((time.perf_counter() - started) * 10)
 """
+Figures = dict[str, float]
 
 
 def work(name: str, log: str) -> None:
@@ -98,7 +100,7 @@ def steps_in_turns(name: str, rivals: list[str], seconds: float) -> list[int]:
         return take_turns([stack.enter_context(waiting(name, f)) for f in rivals], seconds)
 
 
-def neighbours(name: str) -> None:
+def neighbours(name: str) -> Figures:
     """The pair cannot take turns: its tuners would take the rivals for more neighbours."""
     rivals = ["run", "run --trainers 2 --rank 0", "run --trainers 2 --rank 1", AUTO, AUTO]
     with contextlib.ExitStack() as stack:
@@ -109,20 +111,20 @@ def neighbours(name: str) -> None:
         rate([stays], 5)
         ours, theirs = take_turns([stays, alone], 10)
         usual = (before + rate(told, 10)) / 2
-    print(f"two jobs against --trainers 2: first 20 s {early / usual:.2f}, then {late / usual:.2f}")
-    print(f"once one has ended, the other against a lone job: {ours / theirs:.2f}", flush=True)
+    return {
+        "the pair's first 20 s, against --trainers 2": early / usual,
+        "their next 15 s": late / usual,
+        "the job that stays, against a lone one": ours / theirs,
+    }
 
 
-def against_fixed(name: str, seconds: float) -> None:
+def against_fixed(name: str, seconds: float) -> Figures:
     counts = [f"run --threads {n} --cpu0 use" for n in sorted({1, len(os.sched_getaffinity(0))})]
     steps = steps_in_turns(name, [*counts, AUTO], seconds)
-    print(
-        f"{name:18}{steps[-1] / max(steps[:-1]):6.2f} of the best fixed count; steps {steps}",
-        flush=True,
-    )
+    return {f"{name}, against the best fixed count": steps[-1] / max(steps[:-1])}
 
 
-def cost() -> None:
+def cost() -> Figures:
     micros = [
         min(
             float(subprocess.check_output([*CPUENV, *flags, "-q", sys.executable, "-c", COST]))
@@ -130,7 +132,13 @@ def cost() -> None:
         )
         for flags in (["run"], AUTO.split())
     ]
-    print(f"it adds {micros[1] - micros[0]:.1f} microseconds to a step")
+    return {"microseconds added to a step": micros[1] - micros[0]}
+
+
+def measure(part: str, seconds: float) -> Figures:
+    if part == "neighbours":
+        return neighbours("mlp")
+    return cost() if part == "cost" else against_fixed(part, seconds)
 
 
 def main() -> None:
@@ -138,16 +146,14 @@ def main() -> None:
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--parts", nargs="+", default=["neighbours", "cost", *JOBS])
     parser.add_argument("--seconds", type=float, default=60, help="of each job, for each rival")
+    parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     if given.work:
         work(*given.work)
     for part in given.parts:
-        if part == "neighbours":
-            neighbours("mlp")
-        elif part == "cost":
-            cost()
-        else:
-            against_fixed(part, given.seconds)
+        rounds = [measure(part, given.seconds) for _ in range(given.rounds)]
+        for label in rounds[0]:
+            print(f"{label}: {median_and_range(each[label] for each in rounds)}", flush=True)
 
 
 if __name__ == "__main__":

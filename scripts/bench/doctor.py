@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import psutil
 from auto import steps_in_turns, waiting
 from quota import inside, one_cpu_quota
+from ratios import median_and_range
 from real import FOLDER, PROGRAMS, download_models
 from rivals import Unavailable
 
@@ -80,8 +81,7 @@ def follow_fix(code: str, command: list[str], place: list[str]) -> None:
     else:
         mended = [*CPUENV, "run", "-q", *shlex.split(fix)[2:]]
     pairs = [(rate(place + command, []), rate(place + mended, then)) for _ in range(ROUNDS)]
-    ratios = sorted(after / before for before, after in pairs)
-    print(f"{code:16}{median(ratios):6.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})  {fix[:40]}")
+    print(f"{code:16}{median_and_range(after / before for before, after in pairs)}  {fix[:40]}")
 
 
 class Outcome(NamedTuple):
@@ -122,8 +122,8 @@ def follow_fix_to_the_end(code: str, command: list[str]) -> None:
     mended = [*CPUENV, *shlex.split(fix)[1:]] if is_a_command else [*command, fix]
     pairs = [(outcome_of(command), outcome_of(mended)) for _ in range(ROUNDS)]
     changes = (
-        f"{name} {median(a[n] for a, _ in pairs):.1f} to {median(b[n] for _, b in pairs):.1f}"
-        for n, name in enumerate(("seconds", "CPU seconds", "MB"))
+        f"{name} {median_and_range(after[n] / before[n] for before, after in pairs)}"
+        for n, name in enumerate(("time", "CPU time", "memory"))
     )
     verdicts = {
         "fails" if not b.samples else "now ends" if not a.samples else
@@ -218,8 +218,7 @@ def in_long_turns(name: str) -> float:
 
 
 def tell_cost(name: str, measure: Callable[[str], float]) -> None:
-    ratios = sorted(measure(name) for _ in range(5))
-    print(f"{name}: {median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f}) under doctor")
+    print(f"{name}: {median_and_range((measure(name) for _ in range(5)), 3)} under doctor")
 
 
 def cost_to_tiny_steps() -> None:

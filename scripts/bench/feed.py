@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 import json
 import re
-import statistics
 import subprocess
 import sys
 from pathlib import Path
+
+from ratios import median_and_range
 
 JOB = [sys.executable, "-W", "ignore", str(Path(__file__).with_name("fed.py"))]
 RUN = [sys.executable, "-m", "cpuenv", "run", "-q"]
@@ -28,10 +29,6 @@ def measure(flags: str, *arguments: object) -> tuple[dict[str, float], str]:
     command = [*RUN, *flags.split(), *JOB, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     return json.loads(done.stdout), done.stderr
-
-
-def spread(ratios: list[float]) -> str:
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def against_fixed(loader: str, seconds: float, rounds: int) -> None:
@@ -57,8 +54,8 @@ def against_fixed(loader: str, seconds: float, rounds: int) -> None:
             of_own.append(auto["whole"] / whole(own))
             chosen.append(re.findall(r"(?:ends with|stays at) (\d+)", said)[-1])
         print(
-            f"  from {own}: {spread(of_best)} of the best count, {best};"
-            f" {spread(of_own)} of its own; it chose {', '.join(chosen)}",
+            f"  from {own}: {median_and_range(of_best)} of the best count, {best};"
+            f" {median_and_range(of_own)} of its own; it chose {', '.join(chosen)}",
             flush=True,
         )
 
@@ -77,7 +74,7 @@ def delays(seconds: float, rounds: int) -> None:
         for name, (flags, workers, *scheduling) in cases.items():
             runs[name].append(measure(flags, "jpeg", workers, seconds / 10, *scheduling)[0])
     for name, rates in runs.items():
-        step, rate = (spread([run[key] for run in rates]) for key in ("step_ms", "late"))
+        step, rate = (median_and_range(run[key] for run in rates) for key in ("step_ms", "late"))
         print(f"{name:24}{step} ms a step, {rate} steps/s")
 
 

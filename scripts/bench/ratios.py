@@ -1,12 +1,12 @@
-"""Ratios between rivals, with their 95% intervals."""
+"""Ratios between rivals with their 95% intervals, and medians with their spread."""
 
 from __future__ import annotations
 
 import math
-from statistics import fmean, variance
+from collections.abc import Iterable
+from statistics import fmean, median, quantiles, variance
 
 from results import Round
-from scipy import stats
 
 FEWEST_ROUNDS = 3  # for an interval that says anything
 
@@ -18,6 +18,8 @@ def log_ratios(rounds: list[Round], rival: str, base: str, key: str) -> list[flo
 
 def margin(samples: list[list[float]]) -> float:
     """Half of the interval around the mean of the samples' means, by Welch and Satterthwaite."""
+    from scipy import stats  # here, since a timed job may import this file
+
     squared_errors = [variance(sample) / len(sample) for sample in samples]
     if not (total := sum(squared_errors)):
         return 0.0
@@ -42,3 +44,13 @@ def describe(workloads: list[list[Round]], rival: str, base: str, key: str = "ra
         return f"{math.exp(mean):.2f} (too few rounds)"
     low, high = (math.exp(mean + side * margin(samples)) for side in (-1, 1))
     return f"{math.exp(mean):.2f} ({low:.2f}-{high:.2f})"
+
+
+def median_and_range(values: Iterable[float], digits: int = 2) -> str:
+    ordered = sorted(values)
+    return f"{median(ordered):.{digits}f} ({ordered[0]:.{digits}f} to {ordered[-1]:.{digits}f})"
+
+
+def median_and_quartiles(values: Iterable[float], digits: int = 1) -> str:
+    """For many brief runs, whose range shows only the host's worst pause."""
+    return median_and_range(quantiles(values, n=4), digits)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from collections.abc import Iterable
 from pathlib import Path
 
-from ratios import describe
+from ratios import describe, median_and_quartiles
 from results import Round
 
 import cpuenv
@@ -50,8 +50,8 @@ def time_in_turns(commands: dict[str, Command], count: int) -> list[Round]:
     return rounds
 
 
-def median_seconds(rounds: list[Round], name: str) -> float:
-    return statistics.median(float(runs[name]["seconds"]) for runs in rounds)
+def milliseconds(seconds: Iterable[float]) -> str:
+    return f"{median_and_quartiles(each * 1e3 for each in seconds)} ms"
 
 
 def install(folder: Path) -> Path:
@@ -72,7 +72,7 @@ def time_start_up(programs: Path) -> None:
     rounds = time_in_turns({name: (words, environ) for name, words in lines.items()}, 3 * ROUNDS)
     for name in lines:
         ratio = describe([rounds], name, next(iter(lines)), "seconds")
-        print(f"{name:34}{median_seconds(rounds, name) * 1e3:7.1f} ms  {ratio}")
+        print(f"{name:34}{milliseconds(runs[name]['seconds'] for runs in rounds)}  {ratio}")
 
 
 def time_hook(programs: Path) -> None:
@@ -99,7 +99,7 @@ def time_hook(programs: Path) -> None:
             lines = (line for line in done.stderr.splitlines() if words and "sitecustomize" in line)
             micros = max((int(line.split("|")[1]) for line in lines), default=0)
             seconds.append(float(done.stdout) + micros / 1e6)
-        print(f"hook {name:29}{statistics.median(seconds) * 1e3:7.2f} ms")
+        print(f"hook {name:29}{milliseconds(seconds)}")
 
 
 def time_sharing(programs: Path) -> None:
@@ -110,8 +110,9 @@ def time_sharing(programs: Path) -> None:
         for _, hook in itertools.product(range(9), seconds):
             environ = {**os.environ, "CPUENV_HOOK": hook}
             seconds[hook].append(float(subprocess.check_output([*run, code], env=environ, cwd="/")))
-        on, off = (statistics.median(each) * 1e6 for each in seconds.values())
-        print(f"sharing, {name:25}{on - off:7.1f} us a task, on {off:.0f}")
+        added = median_and_quartiles(((on - off) * 1e6 for on, off in zip(*seconds.values())), 0)
+        without = median_and_quartiles((off * 1e6 for off in seconds["off"]), 0)
+        print(f"sharing, {name:25}{added} us a task, on {without}")
 
 
 def time_growth(folder: Path) -> None:
@@ -134,15 +135,13 @@ def time_growth(folder: Path) -> None:
         cpuenv.plan(trainers=gpus[cpus], sysroot=root)
         peaks[cpus] = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    small, large = (statistics.median(times[cpus]) for cpus in roots)
-    print(f"plan(), 400 to 4,000 CPUs: {small * 1e3:.0f} to {large * 1e3:.0f} ms", end=" ")
-    print(f"({large / small:.1f}x), allocations {peaks[4000] / peaks[400]:.1f}x")
+    print("plan(), 400 and 4,000 CPUs:", *map(milliseconds, times.values()), end=", ")
+    print(f"allocations {peaks[4000] / peaks[400]:.1f}x")
     show = [sys.executable, "-m", "cpuenv", "show", "--trainers", "8", "--sysroot"]
     commands = {str(cpus): ([*show, str(root)], dict(os.environ)) for cpus, root in roots.items()}
     rounds = time_in_turns(commands, 9)
-    small, large = (median_seconds(rounds, name) for name in commands)
-    print(f"cpuenv show, 400 to 4,000 CPUs: {small * 1e3:.0f} to {large * 1e3:.0f} ms", end=" ")
-    print(f"({large / small:.1f}x)")
+    shown = (milliseconds(runs[name]["seconds"] for runs in rounds) for name in commands)
+    print("cpuenv show, 400 and 4,000 CPUs:", *shown)
 
 
 def main() -> None:

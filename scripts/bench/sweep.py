@@ -12,9 +12,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import psutil
+from ratios import median_and_range
 from real import FOLDER, PROGRAMS
 
 EIGHT = [
@@ -51,12 +51,12 @@ def whole_programs(rounds: int, programs: list[str]) -> None:
             times[name].append(seconds_for(RIVALS[name], lines))
             print(f"{name}: {times[name][-1]:.1f} s", file=sys.stderr, flush=True)
     for name, seconds in times.items():
-        ratios = sorted(theirs / ours for theirs, ours in zip(seconds, times[OURS]))
-        spread = f"{median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        print(f"{name:16}{median(seconds):7.1f} s; the sweep against it: {spread}")
+        ratio = median_and_range(theirs / ours for theirs, ours in zip(seconds, times[OURS]))
+        print(f"{name:16}{median_and_range(seconds, 0)} s; the sweep against it: {ratio}")
 
 
-def cost(count: int = 10_000) -> None:
+def cost(count: int = 10_000) -> float:
+    """Return the milliseconds for each command."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "jobs").write_text("true\n" * count)
         started, sizes = time.perf_counter(), []
@@ -68,6 +68,7 @@ def cost(count: int = 10_000) -> None:
     early, late = sizes[len(sizes) // 10], sizes[-len(sizes) // 10]
     print(f"{count:,} commands of `true`: {each:.1f} ms each, status {job.returncode}")
     print(f"{early:.1f} MB after a tenth, {late:.1f} after nine, and {max(sizes):.1f} at most")
+    return each
 
 
 def main() -> None:
@@ -75,7 +76,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=EIGHT)
     given = parser.parse_args()
-    cost()
+    print(f"A command takes {median_and_range((cost() for _ in range(3)), 1)} ms")
     if given.rounds:
         whole_programs(given.rounds, given.programs)
 
