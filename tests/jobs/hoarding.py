@@ -14,7 +14,7 @@ import numpy
 
 WORKERS = 4
 # A full collection that happens to come due just after the forks makes every process copy the
-# pages that they shared: 150 MiB with torch, with cpuenv or without.
+# pages that they shared: 150 MiB with torch, which would pass for freed memory that was kept.
 gc.disable()
 
 
